@@ -1,0 +1,1 @@
+"""The `acoustic-jax` command."""

@@ -1,0 +1,81 @@
+"""One function a command. Each imports only what it needs, as start-up time is the user's."""
+
+import json
+import os
+from argparse import Namespace
+from typing import Any
+
+from acoustic_jax.cli.printing import format_metrics
+from acoustic_jax.errors import UserError
+from acoustic_jax.files import cache_dir
+
+
+def _set_up_libraries() -> None:
+    import absl.logging
+    import jax
+
+    absl.logging.set_verbosity("error")  # TFDS warns that a dataset it has yet to build is absent.
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", os.fspath(cache_dir() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _print(metrics: dict[str, Any], arguments: Namespace) -> None:
+    print(json.dumps(metrics, allow_nan=False) if arguments.json else format_metrics(metrics))
+
+
+def demo(arguments: Namespace) -> None:
+    from acoustic_jax.cli.demo import run_demo
+
+    _set_up_libraries()
+    run_demo(arguments.workdir)
+
+
+def simulate(arguments: Namespace) -> None:
+    from acoustic_jax.simulation.site import write_site
+    from acoustic_jax.simulation.traffic import Site
+
+    site = Site.read(arguments.meta) if arguments.meta else Site()
+    sizes = {"train": arguments.train, "val": arguments.val, "test": arguments.test}
+    write_site(arguments.out, site, sizes, arguments.seed)
+    print(f"Wrote {sum(sizes.values())} simulated minutes to {arguments.out}.")
+
+
+def train(arguments: Namespace) -> None:
+    from acoustic_jax.config import load_config
+
+    config = load_config(arguments.config, arguments.overrides)
+
+    from acoustic_jax.training.loop import train_and_evaluate
+
+    _set_up_libraries()
+    train_and_evaluate(config, arguments.workdir)
+
+
+def evaluate(arguments: Namespace) -> None:
+    from acoustic_jax.inference import Predictor
+
+    _set_up_libraries()
+    _print(Predictor(arguments.workdir).evaluate(arguments.split, arguments.root), arguments)
+
+
+def predict(arguments: Namespace) -> None:
+    from acoustic_jax.data.inputs import name_inputs
+    from acoustic_jax.inference import Predictor
+
+    out, clips = arguments.out, name_inputs(arguments.inputs)
+    if out.is_dir():
+        raise UserError(f"{out}: is a folder; --out names the file to write")
+    if out.is_file() and any(
+        path.exists() and out.samefile(path) for path in (*arguments.inputs, *clips.values())
+    ):
+        raise UserError(f"{out}: is one of the inputs; choose another --out")
+    _set_up_libraries()
+    predictor = Predictor(arguments.workdir)
+    predictor.system.task.write(out, predictor.predict(clips.values(), list(clips)))
+
+
+def score(arguments: Namespace) -> None:
+    from acoustic_jax.tasks.scoring import SCORERS
+
+    _print(SCORERS[arguments.task](arguments.reference, arguments.predictions), arguments)

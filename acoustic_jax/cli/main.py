@@ -1,0 +1,142 @@
+"""The command line's arguments. It imports nothing heavy, so that `--help` answers at once."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from acoustic_jax import __version__
+from acoustic_jax.errors import UserError
+
+_OVERRIDE = "--config."
+_TRAIN_HELP = """\
+Any key of the config can be set as --config.KEY=VALUE. Every config has:
+  data.root         a DCASE 2024 site, or a folder with a manifest.csv
+  data.fold         the fold to hold out, where the data has folds (default: the first)
+  train.epochs, train.batch_size, optimizer.learning_rate, seed
+  init_from         a workdir whose best weights to start from
+  train.freeze      layers to leave unchanged, as globs: 'conv_*,dense_0'
+
+example:
+  acoustic-jax train --config counting_default --workdir runs/a --config.data.root=site
+"""
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}, not {text}")
+        return int(text)
+
+    return whole_number
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="acoustic-jax",
+        description="Count vehicles, and classify scenes and events, from weakly labelled sound.",
+        epilog="Start with `acoustic-jax demo`. Each command has its own --help.",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str | None = None) -> Callable[..., object]:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        ).add_argument
+
+    folder = {"type": _path, "metavar": "DIR"}
+    file = {"type": _path, "metavar": "FILE", "required": True}
+    as_json = {"action": "store_true", "help": "print one JSON object, with null for undefined"}
+
+    add = command("demo", "simulate a site, train a vehicle counter on it, and score it")
+    add("--workdir", **folder, default="runs/demo", help="for the site and the run (%(default)s)")
+
+    add = command("simulate", "write simulated minutes of traffic as a DCASE 2024 site")
+    add("--out", **folder, required=True, help="a new or empty folder; a minute takes about 4 MB")
+    add("--meta", type=_path, metavar="FILE", help="a site's meta.json (default: a 100 km/h road)")
+    for split, least, default in ("train", 1, 200), ("val", 0, 50), ("test", 0, 0):
+        text = f"minutes in the {split} split (%(default)s)"
+        add(f"--{split}", type=_at_least(least), default=default, metavar="N", help=text)
+    add("--seed", type=_at_least(0), default=0, metavar="N", help="fixes the site (%(default)s)")
+
+    add = command("train", "train a model; the same command again resumes it", _TRAIN_HELP)
+    add(
+        "--config",
+        required=True,
+        help="counting_default, counting_baseline, counting_matching, scene_framecnn, "
+        "events_framecnn, or an ml_collections file; add :VARIANT for one of its variants",
+    )
+    add("--workdir", **folder, required=True, help="for the checkpoints, metrics and config")
+
+    add = command("evaluate", "score a run's best checkpoint on labelled data")
+    add("--workdir", **folder, required=True, help="a run")
+    add("--split", metavar="NAME", help="train, val or test (default: test if labelled, else val)")
+    add("--root", **folder, help="the data, if not the run's own data.root")
+    add("--json", **as_json)
+
+    add = command("predict", "write a run's counts, scenes or tags for audio files")
+    add("--workdir", **folder, required=True, help="a run")
+    add("--out", **file, help="the predictions, in the challenge's format")
+    add(
+        "inputs",
+        type=_path,
+        nargs="+",
+        metavar="INPUT",
+        help="an audio file, a folder of them, or an index with a path column; "
+        "put -- before a name that starts with a dash",
+    )
+
+    add = command("score", "score a predictions file against a reference file")
+    add("--task", required=True, choices=["counting", "scene"], help="what the files hold")
+    add("--reference", **file, help="the true labels, such as val.csv or manifest.csv")
+    add("--predictions", **file, help="as `predict` writes them, in any order")
+    add("--json", **as_json)
+    return parser
+
+
+def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Separates `--config.KEY=VALUE` and `--config.KEY VALUE` from the other arguments."""
+    rest, overrides, words = [], {}, iter(argv)
+    for word in words:
+        if not word.startswith(_OVERRIDE):
+            rest.append(word)
+            continue
+        key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+        overrides[key] = value if equals else next(words, "--")
+        if not equals and overrides[key].startswith("--"):
+            raise UserError(f"{word} needs a value, as in {word}=VALUE")
+    return rest, overrides
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    logger, handler = logging.getLogger("acoustic_jax"), logging.StreamHandler(sys.stdout)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        rest, overrides = _take_overrides(argv) if list(argv[:1]) == ["train"] else (argv, {})
+        arguments = build_parser().parse_args(rest, argparse.Namespace(overrides=overrides))
+        from acoustic_jax.cli import commands
+
+        getattr(commands, arguments.command)(arguments)
+    except (UserError, OSError) as error:
+        print(f"acoustic-jax: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("acoustic-jax: interrupted", file=sys.stderr)
+        return 130
+    finally:
+        logger.removeHandler(handler)
+    return 0

@@ -1,0 +1,30 @@
+"""Metrics as text for a terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tabulate import tabulate
+
+
+def format_table(columns: Mapping[str, Mapping[str, float | None]]) -> str:
+    """A table with a row for each key of the columns."""
+    rows = [[key, *(c[key] for c in columns.values())] for key in next(iter(columns.values()))]
+    return tabulate(
+        rows, ["", *columns], floatfmt=".3f", missingval="undefined", disable_numparse=[0]
+    )
+
+
+def _figure(value: object) -> object:
+    return "undefined" if value is None else f"{value:.4f}" if isinstance(value, float) else value
+
+
+def format_metrics(metrics: Mapping[str, Any]) -> str:
+    """Single figures, then a table of those given by label, then the notes."""
+    lines = [
+        f"{name}: {_figure(value)}"
+        for name, value in metrics.items()
+        if not isinstance(value, dict | list)
+    ]
+    if columns := {name: value for name, value in metrics.items() if isinstance(value, dict)}:
+        lines += ["", format_table(columns)]
+    return "\n".join([*lines, *metrics.get("notes", [])])

@@ -1,0 +1,140 @@
+"""Loading, overriding and checking ml_collections configs."""
+
+import ast
+import difflib
+import inspect
+import math
+import runpy
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from acoustic_jax.errors import UserError, choose
+
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+# The least and greatest value of each key that has a range.
+_RANGES = {
+    "seed": (0, 2**31 - 1),
+    "data.val_fraction": (0.001, 0.9),
+    "train.epochs": (1, math.inf),
+    "train.batch_size": (1, math.inf),
+    "train.patience": (1, math.inf),
+    "optimizer.learning_rate": (0, math.inf),
+    "optimizer.weight_decay": (0, math.inf),
+    "features.sample_rate": (1, math.inf),
+    "features.channels": (1, math.inf),
+    "features.pool": (1, math.inf),
+    "features.n_mels": (1, math.inf),
+    "model.dropout": (0, 0.99),
+}
+_REQUIRED = ("task", "seed", "init_from", "data", "features", "model", "loss", "optimizer", "train")
+
+
+def shipped_configs() -> dict[str, Path]:
+    files = (Path(str(file)) for file in resources.files("acoustic_jax.configs").iterdir())
+    return {f.stem: f for f in sorted(files) if f.suffix == ".py" and "_" in f.stem.strip("_")}
+
+
+def flatten(tree: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
+    """The leaves of nested mappings, by their joined keys."""
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping | ConfigDict):
+            flat |= {f"{key}{separator}{k}": v for k, v in flatten(value, separator).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def as_config(tree: Mapping[str, Any]) -> ConfigDict:
+    """A locked copy of a config or its JSON, with tuples for lists so that models are hashable."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, Mapping | ConfigDict):
+            return {key: convert(item) for key, item in value.items()}
+        return tuple(map(convert, value)) if isinstance(value, list | tuple) else value
+
+    return ConfigDict(convert(tree)).lock()
+
+
+def _parse(text: str, kind: type) -> Any:
+    if kind is str:
+        return text
+    if kind is bool:
+        return _BOOLEANS[text.lower()]
+    if text.lower() == "none":
+        return None
+    if kind in (int, float):
+        return kind(text)
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):  # Bare words, as in `conv_0,conv_1`.
+        value = [word.strip() for word in text.strip("()[]").split(",") if word.strip()]
+    return kind(value if isinstance(value, list | tuple) else [value])
+
+
+def override(config: ConfigDict, key: str, value: Any) -> None:
+    """Sets a dotted key. Text is parsed as the key's type."""
+    keys = flatten(config)
+    if key not in keys:
+        near = difflib.get_close_matches(key, keys, 1)
+        hint = f"did you mean {near[0]}?" if near else f"the keys are {', '.join(keys)}"
+        raise UserError(f"unknown config key {key}; {hint}")
+    parent, _, name = key.rpartition(".")
+    section = config[parent] if parent else config
+    kind = section.get_type(name)
+    try:
+        parsed = _parse(value, kind) if isinstance(value, str) else value
+        if parsed is None and keys[key] is not None and key != "train.patience":
+            raise ValueError
+        section[name] = parsed
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"config key {key} takes {kind.__name__}, not {value!r}") from error
+
+
+def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Loads a shipped config or a file with a `get_config`, as `NAME` or `NAME:VARIANT`."""
+    variants = []
+    if ":" in name and not Path(name).is_file():
+        name, *variants = name.rsplit(":", 1)
+    shipped = shipped_configs()
+    path = shipped.get(name, Path(name).expanduser())
+    if not path.is_file():
+        raise UserError(f"{name}: no such config file; the shipped ones are {', '.join(shipped)}")
+    try:
+        get_config = runpy.run_path(str(path))["get_config"]
+        if variants and not inspect.signature(get_config).parameters:
+            raise UserError(f"{name} has no variants")
+        config = get_config(*variants)
+    except UserError:
+        raise
+    except Exception as error:  # The user's own code may raise anything.
+        raise UserError(f"{path}: cannot get a config from get_config(): {error!r}") from error
+    if not isinstance(config, ConfigDict) or any(key not in config for key in _REQUIRED):
+        raise UserError(f"{path}: get_config() must return a ConfigDict of {', '.join(_REQUIRED)}")
+    for key, value in (overrides or {}).items():
+        override(config, key, value)
+    return config.lock()
+
+
+def resolve(config: ConfigDict) -> ConfigDict:
+    """A checked copy of a config, with absolute paths and the learning rate that applies."""
+    config = as_config(config)
+    for key, value in flatten(config).items():
+        low, high = _RANGES.get(key, (-math.inf, math.inf))
+        if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
+            raise UserError(f"config key {key} is {value}; expected {low} to {high}")
+    if not config.data.root:
+        raise UserError("data.root is not set; pass --config.data.root=FOLDER")
+    if "source" in config.data:
+        choose({"recorded": None}, config.data.source, "data.source")
+    config.data.root = str(Path(config.data.root).expanduser().resolve())
+    if config.init_from:
+        config.init_from = str(Path(config.init_from).expanduser().resolve())
+    if config.optimizer.learning_rate is None:
+        rates = config.optimizer.default_rates
+        config.optimizer.learning_rate = rates.finetune if config.init_from else rates.scratch
+    return config

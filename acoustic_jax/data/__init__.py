@@ -1,0 +1,1 @@
+"""Reading audio and tables, the corpora, their TFDS builders, and the Grain pipeline."""

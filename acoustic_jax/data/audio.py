@@ -1,0 +1,169 @@
+"""Reading audio files at a model's rate and channels, whole or not at all."""
+
+import dataclasses
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import soundfile
+import soxr
+from jaxtyping import Float, Real
+
+from acoustic_jax.errors import UserError, listing
+
+SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".w64", ".rf64")
+MAX_HOURS = 48
+# libsndfile opens these kinds of truncated file as shorter ones, and says so only in its log.
+_SHORT_CHUNK = re.compile(r"(?:data|SSND|riff|Riff size) : (\d+) \(should be (\d+)\)")
+_UNFINISHED_OGG = "Last page lacks an end-of-stream bit"
+_STREAMED_SIZES = range(0x7FFF0000, 0x80010000), range(0xFFFF0000, 2**32)  # "Size unknown".
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclasses.dataclass(frozen=True)
+class AudioFile:
+    """A file whose header is sound, as a model sees it.
+
+    Attributes:
+      path: the file.
+      sample_rate: the model's rate.
+      channels: the model's channels.
+      length: in samples at that rate.
+      is_pcm16: whether the model's samples are the file's own 16-bit ones.
+    """
+
+    path: Path
+    sample_rate: int
+    channels: int
+    length: int
+    is_pcm16: bool
+
+
+def check_channels(name: object, found: int, wanted: int) -> None:
+    if wanted not in (1, found):
+        raise UserError(f"{name}: has {found} channel(s), but the model takes {wanted}")
+
+
+def open_audio(path: Path, sample_rate: int, channels: int) -> AudioFile:
+    """Checks a file's header against what the model takes."""
+    if not path.is_file():
+        raise UserError(f"{path}: no such file")
+    try:
+        info = soundfile.info(os.fsencode(path) if os.name == "posix" else path)
+    except soundfile.LibsndfileError as error:
+        cause = error.error_string if path.stat().st_size else "the file is empty"
+        raise UserError(f"{path}: not readable as audio: {cause}") from error
+    if _UNFINISHED_OGG in info.extra_info or any(
+        int(claimed) > int(found) + 8 and not any(int(claimed) in s for s in _STREAMED_SIZES)
+        for claimed, found in _SHORT_CHUNK.findall(info.extra_info)
+    ):
+        raise UserError(f"{path}: the file is truncated")
+    if not info.frames:
+        raise UserError(f"{path}: has no samples")
+    if info.duration > MAX_HOURS * 3600:
+        raise UserError(f"{path}: its header gives no length, or over {MAX_HOURS} hours")
+    check_channels(path, info.channels, channels)
+    unchanged = (info.samplerate, info.channels, info.subtype) == (sample_rate, channels, "PCM_16")
+    length = max(1, round(info.frames * sample_rate / info.samplerate))
+    return AudioFile(path, sample_rate, channels, length, unchanged)
+
+
+def conform(
+    name: object, samples: Real[np.ndarray, "time in"], rate: int, to_rate: int, channels: int
+) -> Float[np.ndarray, "time out"]:
+    """Mixes down for a mono model, and resamples."""
+    if samples.dtype.kind == "f" and not np.isfinite(samples).all():
+        raise UserError(f"{name}: has NaN or infinite samples")
+    if samples.shape[1] != channels:
+        samples = samples.mean(1, keepdims=True)
+    return samples if rate == to_rate else soxr.resample(samples, rate, to_rate)
+
+
+def read_audio(
+    audio: AudioFile, start: int = 0, stop: int | None = None, dtype: str = "float32"
+) -> Real[np.ndarray, "channels time"]:
+    """Reads samples `start` to `stop`, counted at the model's rate."""
+    stop = audio.length if stop is None else stop
+    try:
+        path = os.fsencode(audio.path) if os.name == "posix" else audio.path
+        with soundfile.SoundFile(path) as file:
+            rate = file.samplerate
+            first, last = (
+                min(round(n * rate / audio.sample_rate), len(file)) for n in (start, stop)
+            )
+            file.seek(first)
+            samples = file.read(last - first, dtype, always_2d=True)
+            slack = rate // 10 if file.format == "MP3" else 0  # Its length may be an estimate.
+    except soundfile.LibsndfileError as error:
+        raise UserError(f"{audio.path}: the file is truncated or damaged") from error
+    if len(samples) < last - first - slack:
+        raise UserError(f"{audio.path}: the file is truncated")
+    samples = conform(audio.path, samples, rate, audio.sample_rate, audio.channels)[: stop - start]
+    result = np.zeros((audio.channels, stop - start), dtype)  # Resampling may round the other way.
+    result[:, : len(samples)] = samples.T
+    return result
+
+
+def find_audio(folder: Path) -> list[Path]:
+    """The audio files in and below a folder, without hidden files and macOS's leftovers."""
+    found = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in SUFFIXES
+        and not any(p.startswith(".") or p == "__MACOSX" for p in path.relative_to(folder).parts)
+        and not path.is_dir()
+    )
+    if not found:
+        raise UserError(f"{folder}: no audio files; expected {', '.join(SUFFIXES)}")
+    return found
+
+
+def map_files(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """Maps in threads, in order and only a few items ahead.
+
+    After a fault nothing more is yielded, but every item is tried, so one message names them all.
+    """
+    workers = min(os.cpu_count() or 1, 16)
+    faults: dict[str, None] = {}
+    pending: deque[Future[U]] = deque()
+
+    def drain(keep: int) -> Iterator[U]:
+        while len(pending) > keep:
+            try:
+                result = pending.popleft().result()
+            except UserError as error:
+                faults[str(error)] = None
+            else:
+                if not faults:
+                    yield result
+
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            yield from drain(2 * workers)
+        yield from drain(0)
+    if faults:
+        heading = f"{len(faults)} files cannot be used:\n  " if len(faults) > 1 else ""
+        raise UserError(heading + listing(faults, 50, "\n  "))
+
+
+def open_all(paths: list[Path], sample_rate: int, channels: int) -> list[AudioFile]:
+    """Opens every file. If a header is bad, decodes the others too, to name every fault at once."""
+
+    def decode(path: Path) -> None:
+        audio, step = open_audio(path, sample_rate, channels), 60 * sample_rate
+        for start in range(0, audio.length, step):
+            read_audio(audio, start, min(start + step, audio.length))
+
+    try:
+        return list(map_files(lambda path: open_audio(path, sample_rate, channels), paths))
+    except UserError:
+        list(map_files(decode, paths))
+        raise

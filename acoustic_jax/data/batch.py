@@ -1,0 +1,39 @@
+"""A batch of clips of unequal length, padded to one of a few shapes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Batch(NamedTuple):
+    """Rows past the last clip are padding, and have length 0.
+
+    Attributes:
+      inputs: the samples `[batch, channels, time]`, or a tuple of a frontend's features.
+      lengths: each clip's samples, `[batch]`.
+      targets: `[batch, classes]`.
+    """
+
+    inputs: Any
+    lengths: Any
+    targets: Any
+
+
+def padded_length(length: int, usual: int) -> int:
+    """`usual`, doubled until it holds `length`: few shapes to compile, for any lengths."""
+    return usual << max(0, math.ceil(math.log2(length / usual)))
+
+
+def pad_time(clips: Sequence[np.ndarray], rows: int, size: int) -> np.ndarray:
+    """Stacks `[channels, time, ...]` arrays into `[rows, channels, size, ...]`, with zeros."""
+    batch = np.zeros((rows, len(clips[0]), size, *clips[0].shape[2:]), clips[0].dtype)
+    for row, clip in zip(batch, clips, strict=False):
+        row[:, : clip.shape[1]] = clip
+    return batch
+
+
+def pad_rows(values: Sequence[Any], rows: int, dtype: type) -> np.ndarray:
+    array: np.ndarray = np.array(values, dtype)
+    return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))

@@ -1,0 +1,100 @@
+"""A labelled set of clips, and how it is split into training, validation and test clips."""
+
+import collections
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from acoustic_jax.errors import UserError, listing
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclasses.dataclass(frozen=True)
+class Clip:
+    """One audio file.
+
+    Attributes:
+      name: its path as listed, from the corpus's root.
+      target: for each class, a count, or 1 where the clip has that label.
+      part: one of `SPLITS`, or `fold1`, `fold2`, ...
+      recording: what it was cut from. A recording's clips stay in one split.
+    """
+
+    name: str
+    target: tuple[float, ...]
+    part: str
+    recording: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """Clips with their classes. `layout` names the TFDS builder that prepares them."""
+
+    layout: str
+    root: Path
+    classes: tuple[str, ...]
+    clips: tuple[Clip, ...]
+
+    def __post_init__(self) -> None:
+        parts = collections.defaultdict(set)
+        for clip in self.clips:
+            parts[clip.recording].add(clip.part)
+        leaks = [f"{key} ({', '.join(sorted(at))})" for key, at in parts.items() if len(at) > 1]
+        if leaks:
+            raise UserError(
+                f"{self.root}: a recording must stay in one split or fold, or scores are inflated: "
+                + listing(leaks)
+            )
+
+    @property
+    def folds(self) -> list[int]:
+        return sorted({int(clip.part[4:]) for clip in self.clips if clip.part not in SPLITS})
+
+
+def digest(value: object) -> str:
+    """A short, stable hash of a value's `repr`."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _validation_recordings(clips: Sequence[Clip], fraction: float, by_class: bool) -> set[str]:
+    """Picks whole recordings, evenly over the classes. The choice depends on no seed."""
+    recordings = collections.defaultdict(list)
+    for clip in clips:
+        recordings[clip.recording].append(clip)
+    strata = collections.defaultdict(list)
+    for name in sorted(recordings, key=digest):
+        target = recordings[name][0].target
+        strata[target.index(max(target)) if by_class else 0].append(name)
+
+    chosen: set[str] = set()
+    owed = 0.0  # Carried from class to class, so that many small classes still get their share.
+    for _, names in sorted(strata.items()):
+        owed += fraction * sum(len(recordings[name]) for name in names)
+        for name in names[1:]:  # Every class keeps a recording to train on.
+            if owed >= len(recordings[name]) / 2:
+                chosen.add(name)
+                owed -= len(recordings[name])
+    spare = [name for names in strata.values() for name in names[1:]]
+    return chosen or set(sorted(spare, key=lambda name: (len(recordings[name]), name))[:1])
+
+
+def split_corpus(corpus: Corpus, fold: int | None, val_fraction: float) -> dict[str, list[Clip]]:
+    """Returns the splits that have clips. `fold` is held out as the test split.
+
+    Without validation clips, `val_fraction` of the training clips become them, by recording.
+    """
+    if fold not in (corpus.folds or [None]):
+        found = f"the folds {listing(corpus.folds)}" if corpus.folds else "no folds"
+        raise UserError(f"data.fold is {fold}, but {corpus.root} has {found}")
+    splits: dict[str, list[Clip]] = {name: [] for name in SPLITS}
+    for clip in corpus.clips:
+        part = "test" if clip.part == f"fold{fold}" else clip.part
+        splits[part if part in SPLITS else "train"].append(clip)
+    if not splits["val"]:
+        clips = splits["train"]
+        chosen = _validation_recordings(clips, val_fraction, corpus.layout != "dcase2024_site")
+        splits["train"] = [clip for clip in clips if clip.recording not in chosen]
+        splits["val"] = [clip for clip in clips if clip.recording in chosen]
+    return {name: clips for name, clips in splits.items() if clips}

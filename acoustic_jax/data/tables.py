@@ -1,0 +1,162 @@
+"""Reading and writing label files, as people and spreadsheets save them."""
+
+import csv
+import dataclasses
+import io
+import math
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import charset_normalizer
+
+from acoustic_jax.errors import UserError, listing
+from acoustic_jax.files import atomic
+
+MAX_BYTES = 2**28
+_DELIMITERS = "\t;,|"
+_MAX_TITLE_ROWS = 20
+_SYNONYMS = {"file": "path", "filename": "path", "scene_label": "label", "event_label": "label"}
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """A row's cells by column name, and the file and line to name in a message."""
+
+    where: str
+    cells: dict[str, str]
+
+    def text(self, column: str) -> str:
+        if not self.cells.get(column):
+            raise UserError(f"{self.where}: {column} is empty")
+        return self.cells[column]
+
+    def number(self, column: str) -> float:
+        text = self.text(column)
+        try:
+            value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            clip = f" of {self.cells['path']}" if self.cells.get("path") else ""
+            raise UserError(f"{self.where}: {column}{clip} is {text!r}, not a finite number")
+        return value
+
+    @property
+    def path(self) -> str:
+        """The `path` cell with forward slashes and no `./`."""
+        return posixpath.normpath(self.text("path").replace("\\", "/"))
+
+    @property
+    def label(self) -> str:
+        """The `label` cell, without the apostrophe that `label_cell` may have added."""
+        text = self.cells.get("label", "")
+        return text[1:] if text[:1] == "'" and text[1:].startswith(_FORMULA_STARTS) else text
+
+
+def canonical(label: str) -> str:
+    """One spelling for labels that differ only in letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+
+
+def _column_name(cell: str) -> str:
+    name = re.sub(r"[\s-]+", "_", cell.casefold())
+    return _SYNONYMS.get(name, name)
+
+
+def _read_text(path: Path) -> str:
+    if path.is_dir() or not path.exists():
+        raise UserError(f"{path}: no such file")
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path}: a table may have at most {MAX_BYTES >> 20} MiB")
+    text = charset_normalizer.from_path(
+        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
+    ).best()
+    if text is None or "\0" in str(text):
+        raise UserError(f"{path}: not a text table; save it as CSV in UTF-8")
+    return str(text).lstrip("\ufeff")
+
+
+def _split(
+    path: Path, text: str, delimiter: str, limit: int | None = None
+) -> list[tuple[int, list[str]]]:
+    """The rows that are not empty, with their line numbers; with a limit, only the first ones."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            if any(cells):
+                rows.append((reader.line_num, cells))
+            if len(rows) == limit:
+                break
+    except csv.Error as error:
+        if limit is None:
+            raise UserError(f"{path}, line {reader.line_num}: {error}") from error
+    return rows
+
+
+def read_table(path: Path, required: Sequence[str], *, header_optional: bool = False) -> list[Row]:
+    """Reads the rows under the header that has the `required` columns.
+
+    With `header_optional`, a file without that header has those columns first, in order.
+    """
+    text = _read_text(path)
+    tops = {delimiter: _split(path, text, delimiter, _MAX_TITLE_ROWS) for delimiter in _DELIMITERS}
+    if not tops["\t"]:
+        raise UserError(f"{path}: the file is empty")
+    headers = [
+        (delimiter, line, names)
+        for delimiter, top in tops.items()
+        for line, cells in top
+        if set(required) <= set(names := [_column_name(cell) for cell in cells])
+    ]
+    if headers:
+        delimiter, header_line, names = max(headers, key=lambda header: len(header[2]))
+        if repeated := sorted({name for name in names if name and names.count(name) > 1}):
+            raise UserError(f"{path}, line {header_line}: repeated columns: {listing(repeated)}")
+    elif header_optional:
+        delimiter = max(tops, key=lambda key: sum(len(cells) > 1 for _, cells in tops[key]))
+        header_line, names = 0, [*required, *[""] * max(len(c) for _, c in tops[delimiter])]
+    else:
+        raise UserError(
+            f"{path}: expected a header with the columns {', '.join(required)}; "
+            f"the file starts with {text.strip().splitlines()[0][:100]!r}"
+        )
+
+    rows = []
+    for line, cells in _split(path, text, delimiter):
+        if line <= header_line or (header_line and [_column_name(c) for c in cells] == names):
+            continue
+        if any(cells[len(names) :]):
+            raise UserError(
+                f"{path}, line {line}: {len(cells)} cells under {len(names)} columns; "
+                f"put a cell that contains {delimiter!r} in double quotes"
+            )
+        cells += [""] * (len(names) - len(cells))
+        row = Row(f"{path}, line {line}", dict(zip(names, cells, strict=False)))
+        if "\n" in row.cells.get("path", "") + row.label:
+            raise UserError(f"{row.where}: a path or label runs over lines; is a quote left open?")
+        rows.append(row)
+    return rows
+
+
+def path_cell(name: str) -> str:
+    """The same path, written so that a spreadsheet does not take it for a formula."""
+    return f"./{name}" if name.startswith((*_FORMULA_STARTS, "\t", "\r", " ")) else name
+
+
+def label_cell(label: str) -> str:
+    """The label, written so that a spreadsheet does not take it for a formula."""
+    return f"'{label}" if label.startswith(_FORMULA_STARTS) else label
+
+
+def write_table(path: Path, rows: Iterable[Sequence[object]], delimiter: str = ",") -> None:
+    with (
+        atomic(path) as scratch,
+        scratch.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
+    ):
+        csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows(rows)

@@ -1,0 +1,77 @@
+"""A model's input features, all made from one STFT."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Real
+
+from acoustic_jax.errors import choose
+from acoustic_jax.features import spatial, spectral
+from acoustic_jax.features.framing import Framing, Spectrum, map_spectrum
+
+Features = tuple[Float[Array, "batch channels frames bands"], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Frontend:
+    """A config's `features` section. `names` lists the features; the rest are their arguments."""
+
+    names: tuple[str, ...]
+    sample_rate: int
+    channels: int
+    n_fft: int
+    hop: int
+    padding: str
+    pool: int = 1  # Frames averaged into one.
+    n_mels: int = 48
+    mel_scale: str = "htk"
+    magnitude: bool = False
+    compression: str = "db"
+    n_lags: int = 96
+    positions: tuple[float, ...] = ()
+    band_edges: tuple[float, ...] = ()
+    n_angles: int = 24
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.n_fft, self.hop, self.padding)
+
+    def num_frames(self, samples: Any) -> Any:
+        """The frames that this many samples fill (an int or an array): none for no samples."""
+        frames = self.framing.num_frames(samples) // self.pool
+        return (frames + (frames == 0)) * (samples > 0)
+
+    def _transform(self, spectrum: Spectrum) -> tuple[Array, ...]:
+        transforms = {
+            "log_mel": lambda: spectral.log_mel_of(
+                spectrum,
+                spectral.mel_filters(self.sample_rate, self.n_fft, self.n_mels, self.mel_scale),
+                self.magnitude,
+                self.compression,
+            ),
+            "log_power": lambda: spectral.log_power_of(spectrum),
+            "gcc_phat": lambda: spatial.gcc_phat_of(spectrum, self.n_lags),
+            "phase_diff": lambda: spatial.phase_diff_of(spectrum),
+            "steered_response": lambda: spatial.steered_response_of(
+                spectrum, self.sample_rate, self.positions, self.band_edges, self.n_angles
+            ),
+        }
+        return tuple(choose(transforms, name, "a feature's name")() for name in self.names)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def __call__(self, samples: Real[Array, "batch channels time"]) -> Features:
+        frames = self.num_frames(samples.shape[-1])
+        if self.framing.num_frames(samples.shape[-1]) < self.pool:
+            samples = jnp.pad(samples, [(0, 0), (0, 0), (0, self.n_fft + self.pool * self.hop)])
+        features = map_spectrum(self._transform, samples, self.framing, joint_channels=True)
+        return tuple(
+            x[:, :, : frames * self.pool].reshape(*x.shape[:2], frames, self.pool, -1).mean(3)
+            for x in features
+        )
+
+    def shapes(self, samples: Any) -> tuple[jax.ShapeDtypeStruct, ...]:
+        """The shapes of the features of `samples`, without computing them."""
+        return jax.eval_shape(self, samples)

@@ -1,0 +1,106 @@
+"""Features of the phase between channels, for the pairs (0, 1), (0, 2), ..., (1, 2), ..."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Complex, Float, Real
+
+from acoustic_jax.errors import UserError
+from acoustic_jax.features.framing import Framing, Spectrum, map_spectrum
+from acoustic_jax.features.spectral import inverse_magnitude, power_of, project
+
+SPEED_OF_SOUND = 343.0  # m/s
+
+
+def _pair_phase(first: Spectrum, second: Spectrum) -> Spectrum:
+    cross = first * second.conj()
+    return jnp.where(cross == 0, 1, cross)  # Equations 3 and 4 leave a zero bin undefined.
+
+
+def pair_phases(spectrum: Spectrum) -> Complex[Array, "pairs frames bins"]:
+    """`X_i conj(X_j)` at unit modulus. Each channel is normalised once, not once for each pair."""
+    if len(spectrum) < 2:
+        raise UserError(f"pair features need at least 2 channels, not {len(spectrum)}")
+    scale = inverse_magnitude(power_of(spectrum))
+    unit = lax.complex(spectrum.real * scale, spectrum.imag * scale)
+    first, second = zip(*itertools.combinations(unit, 2), strict=True)
+    return jax.vmap(_pair_phase)(jnp.stack(first), jnp.stack(second))
+
+
+def gcc_phat_of(spectrum: Spectrum, n_lags: int) -> Float[Array, "pairs frames lags"]:
+    """The inverse real FFT at the wanted lags alone, as matrix products."""
+    bins = np.arange(spectrum.shape[-1])[:, None]
+    n_fft = 2 * (len(bins) - 1)
+    if not 0 < n_lags <= n_fft:
+        raise UserError(f"n_lags ({n_lags}) must be from 1 to n_fft ({n_fft})")
+    # The real part is even in the lag and the imaginary part odd, so lags >= 0 give both sides.
+    half = n_lags // 2
+    angles = 2 * np.pi * bins * np.arange(half + 1) / n_fft
+    weights = np.where((bins == 0) | (bins == n_fft // 2), 1, 2) / n_fft
+    phases = pair_phases(spectrum)
+    even = project(phases.real, weights * np.cos(angles))
+    odd = project(phases.imag, weights * np.sin(angles))
+    return jnp.concatenate([(even + odd)[..., :0:-1], (even - odd)[..., : n_lags - half]], -1)
+
+
+def phase_diff_of(spectrum: Spectrum) -> Float[Array, "2*pairs frames bins"]:
+    phases = pair_phases(spectrum)
+    return jnp.stack([phases.real, phases.imag], 1).reshape(-1, *phases.shape[1:])
+
+
+def steered_response_of(
+    spectrum: Spectrum,
+    sample_rate: int,
+    positions: Sequence[float],
+    band_edges: Sequence[float],
+    n_angles: int,
+) -> Float[Array, "bands frames angles"]:
+    """SRP-PHAT of a linear array: 1 where a band holds one plane wave from that direction.
+
+    Directions are evenly spaced in the cosine of their angle to the array's axis, from -x to +x.
+    """
+    if len(positions) != len(spectrum):
+        raise UserError(f"{len(positions)} microphone positions for {len(spectrum)} channels")
+    hertz = np.linspace(0, sample_rate / 2, spectrum.shape[-1])
+    spacings = np.array([i - j for i, j in itertools.combinations(positions, 2)])
+    leads = spacings[:, None] * np.linspace(-1, 1, n_angles) / SPEED_OF_SOUND
+    phases = pair_phases(spectrum)
+    bands = []
+    for low, high in itertools.pairwise(np.searchsorted(hertz, band_edges)):
+        angles = 2 * np.pi * hertz[low:high, None] * leads[:, None, :]
+        band = phases[..., low:high]
+        response = project(band.real, np.cos(angles)) + project(band.imag, np.sin(angles))
+        bands.append(response.mean(0) / (high - low))
+    return jnp.stack(bands)
+
+
+@functools.partial(jax.jit, static_argnames=("n_fft", "hop", "padding", "n_lags"))
+def gcc_phat(
+    samples: Real[Array, "*batch channels time"],
+    n_fft: int = 1024,
+    hop: int = 512,
+    padding: str = "same",
+    n_lags: int = 96,
+) -> Float[Array, "*batch pairs frames lags"]:
+    """Equation 3, GCC-PHAT. Index k holds lag `k - n_lags // 2`.
+
+    If channel j is channel i delayed by d samples, pair (i, j) peaks at lag -d.
+    """
+    transform = functools.partial(gcc_phat_of, n_lags=n_lags)
+    return map_spectrum(transform, samples, Framing(n_fft, hop, padding), joint_channels=True)
+
+
+@functools.partial(jax.jit, static_argnames=("n_fft", "hop", "padding"))
+def phase_diff(
+    samples: Real[Array, "*batch channels time"],
+    n_fft: int = 1024,
+    hop: int = 512,
+    padding: str = "same",
+) -> Float[Array, "*batch 2*pairs frames bins"]:
+    """Equations 4 to 7, PhaseDiff: for each pair the cosine, then the sine, of `arg(X_i / X_j)`."""
+    return map_spectrum(phase_diff_of, samples, Framing(n_fft, hop, padding), joint_channels=True)

@@ -1,0 +1,29 @@
+"""Where caches live, and writing that never leaves half a file."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_dir() -> Path:
+    """The folder for prepared datasets and compiled code. It is always safe to delete."""
+    folder = os.environ.get("ACOUSTIC_JAX_CACHE") or platformdirs.user_cache_dir("acoustic-jax")
+    return Path(folder).expanduser().resolve()
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a scratch path for a file or folder, which becomes `path` if the block succeeds."""
+    if path.is_char_device() or path.is_fifo():  # Such as /dev/stdout, which must not be replaced.
+        yield path
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".incomplete-") as folder:
+        scratch = Path(folder) / path.name
+        yield scratch
+        scratch.replace(path)

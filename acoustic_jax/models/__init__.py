@@ -1,0 +1,37 @@
+"""Linen modules, one family a file.
+
+A model is built with `num_outputs` and its config section, and called as
+`model(features, frames, train)`: a `Frontend`'s features, each clip's number of real frames (0 for
+a padding row), and whether it is training. It returns a dict of arrays, which its task reads. A
+clip's outputs do not depend on its padding. Top-level layers whose size depends on the classes have
+names that end in `head`.
+"""
+
+import pkgutil
+from typing import Any
+
+from flax import linen as nn
+
+from acoustic_jax.errors import UserError, choose
+from acoustic_jax.models.crnn import CRNN
+from acoustic_jax.models.framecnn import FrameCNN
+from acoustic_jax.models.rate_counter import RateCounter
+
+MODELS: dict[str, type[nn.Module]] = {
+    "crnn": CRNN,
+    "framecnn": FrameCNN,
+    "rate_counter": RateCounter,
+}
+
+
+def build_model(name: str, **arguments: Any) -> nn.Module:
+    """Builds a shipped model by name, or any importable one named as `package.module:Class`."""
+    if ":" not in name:
+        return choose(MODELS, name, "model.name")(**arguments)
+    try:
+        model = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"model.name {name!r} cannot be imported: {error}") from error
+    if not (isinstance(model, type) and issubclass(model, nn.Module)):
+        raise UserError(f"model.name {name!r} is not a linen module")
+    return model(**arguments)

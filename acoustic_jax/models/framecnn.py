@@ -1,0 +1,99 @@
+"""FrameCNN (Chou et al., 2017): a clip classifier with a branch that classifies every frame."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Float, Int
+
+from acoustic_jax.features.frontend import Features
+from acoustic_jax.models.layers import (
+    BatchNorm,
+    Conv1D,
+    Mask,
+    Standardize,
+    dense,
+    frame_mask,
+    uniform,
+    zero_padding,
+)
+
+# The fewest frames that leave one after the third pool. Shorter clips are padded to this.
+_MIN_FRAMES = 43
+# Step j of the last convolution is centred on input frame 16j - 3, and becomes the outputs 16j to
+# 16j + 15, centred on 16j + 7.5. So the outputs lag by 10.5 frames; a centre crop would take 9.
+_FRAME_OFFSET = 10
+
+
+def _pool(x: Array, frames: Array) -> tuple[Array, Array]:
+    """Max-pools by 4, dropping each clip's remainder."""
+    size, frames = x.shape[1] // 4, frames // 4
+    x = x[:, : 4 * size].reshape(len(x), size, 4, -1).max(2)
+    return zero_padding(x, frame_mask(frames, size)), frames
+
+
+def _summarise(x: Array, mask: Mask) -> Array:
+    """The mean, maximum and variance over time of activations that are zero on padding."""
+    count = jnp.maximum(mask.sum(1, keepdims=True), 1)
+    mean = x.sum(1) / count
+    variance = jnp.square(zero_padding(x - mean[:, None], mask)).sum(1) / count
+    return jnp.concatenate([mean, x.max(1), variance], -1)
+
+
+class Upsample(nn.Module):
+    """A transposed convolution of width and stride 4, without a bias, as batch norm follows it."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch frames channels"]) -> Array:
+        # PyTorch takes a transposed convolution's fan-in from its outputs.
+        kernel = self.param("kernel", uniform(4 * self.features), (x.shape[-1], 4, self.features))
+        return (x @ kernel.reshape(len(kernel), -1)).reshape(len(x), -1, self.features)
+
+
+class FrameCNN(nn.Module):
+    """Returns `clip_logits` and, with the frame branch, `frame_logits` for every input frame."""
+
+    num_outputs: int
+    filters: Sequence[int] = (256, 512, 512)
+    hidden: int = 1024
+    dropout: float = 0.5
+    frame_branch: bool = True
+
+    @nn.compact
+    def __call__(
+        self, features: Features, frames: Int[Array, " batch"], train: bool
+    ) -> dict[str, Array]:
+        x = features[0][:, 0]
+        size = x.shape[1]
+        x = Standardize(name="standardize")(x, frame_mask(frames, size))
+        x = jnp.pad(x, [(0, 0), (0, max(0, _MIN_FRAMES - size)), (0, 0)])
+        frames = jnp.where(frames > 0, jnp.maximum(frames, _MIN_FRAMES), 0)
+
+        for index, filters in enumerate(self.filters):
+            x = Conv1D(filters, width=4, padding=2, name=f"conv_{index}")(x)
+            frames += frames > 0
+            x = BatchNorm(name=f"conv_norm_{index}")(x, frame_mask(frames, x.shape[1]), train=train)
+            trunk = nn.relu(x), frames
+            x, frames = _pool(*trunk)
+
+        x = _summarise(x, frame_mask(frames, x.shape[1]))
+        for index in range(2):
+            x = nn.relu(dense(x, self.hidden, f"dense_{index}"))
+            x = nn.Dropout(self.dropout, deterministic=not train)(x)
+        outputs = {"clip_logits": dense(x, self.num_outputs, "clip_head")}
+        if self.frame_branch:
+            outputs["frame_logits"] = self._frame_logits(*trunk, size, train)
+        return outputs
+
+    @nn.nowrap
+    def _frame_logits(self, x: Array, frames: Array, size: int, train: bool) -> Array:
+        for index, filters in enumerate(self.filters[-2::-1]):
+            x, frames = Upsample(filters, name=f"upsample_{index}")(x), 4 * frames
+            norm = BatchNorm(name=f"upsample_norm_{index}")
+            x = nn.relu(norm(x, frame_mask(frames, x.shape[1]), train=train))
+        # At some lengths the pools drop a clip's last few frames, which repeat the last output.
+        source = jnp.minimum(jnp.arange(size) + _FRAME_OFFSET, jnp.maximum(frames - 1, 0)[:, None])
+        logits = dense(x, self.num_outputs, "frame_head")
+        return jnp.take_along_axis(logits, source[..., None], axis=1)

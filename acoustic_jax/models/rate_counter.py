@@ -1,0 +1,45 @@
+"""A small counter: a dilated network emits a rate for each frame, and the count is their sum."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Int
+
+from acoustic_jax.features.frontend import Features
+from acoustic_jax.models.layers import (
+    Conv1D,
+    Standardize,
+    dense,
+    frame_mask,
+    zero_padding,
+)
+
+_SILENCE_DB = -99.0  # Just above the features' floor.
+_INITIAL_LOGIT = -5.5  # About two vehicles in 480 frames, so that training starts near the data.
+
+
+class RateCounter(nn.Module):
+    """Takes log-mels in dB and a steered response; returns `rates` and their sum, `counts`."""
+
+    num_outputs: int
+    width: int = 48
+    dilations: Sequence[int] = (1, 2, 4, 8, 16, 1)
+
+    @nn.compact
+    def __call__(
+        self, features: Features, frames: Int[Array, " batch"], train: bool
+    ) -> dict[str, Array]:
+        levels = features[0].max(1)  # The loudest microphone, so that a dead one changes little.
+        directions = features[1].swapaxes(1, 2).reshape(*levels.shape[:2], -1)
+        mask = frame_mask(frames, levels.shape[1])
+        x = Standardize(name="standardize")(jnp.concatenate([levels, directions], -1), mask)
+        x = zero_padding(dense(x, self.width, "embed"), mask)
+        for index, dilation in enumerate(self.dilations):
+            y = Conv1D(self.width, 3, padding=dilation, dilation=dilation, name=f"conv_{index}")(x)
+            # Not batch norm, whose statistics would make a count depend on the batch's traffic.
+            x += zero_padding(nn.relu(nn.LayerNorm(name=f"conv_norm_{index}")(y)), mask)
+        logits = nn.Dense(self.num_outputs, kernel_init=nn.initializers.zeros, name="head")(x)
+        audible = mask & (levels.max(-1) > _SILENCE_DB)
+        rates = zero_padding(nn.softplus(logits + _INITIAL_LOGIT), audible)
+        return {"rates": rates, "counts": rates.sum(1)}

@@ -1,0 +1,1 @@
+"""Simulated roadside recordings."""

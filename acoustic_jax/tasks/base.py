@@ -1,0 +1,73 @@
+"""What the training loop and the predictor need from a task."""
+
+import abc
+import dataclasses
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from acoustic_jax.data.corpus import Corpus
+from acoustic_jax.data.tables import canonical
+from acoustic_jax.errors import UserError, listing
+
+Outputs = dict[str, Array]
+
+
+class Prediction(NamedTuple):
+    """One recording's name, its length in seconds, and a count or probability for each class."""
+
+    name: str
+    seconds: float
+    scores: Float[np.ndarray, " classes"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Task(abc.ABC):
+    """A task, whose fields after `classes` are a config's `loss` section."""
+
+    classes: tuple[str, ...]
+
+    @staticmethod
+    @abc.abstractmethod
+    def read_corpus(root: Path) -> Corpus:
+        """Reads and checks the labels under `data.root`."""
+
+    @abc.abstractmethod
+    def losses(
+        self, outputs: Outputs, targets: Float[Array, "batch classes"], frames: Int[Array, " batch"]
+    ) -> dict[str, Array]:
+        """The batch's `loss`, and its parts to log. Rows with no frames take no part."""
+
+    @abc.abstractmethod
+    def scores(self, outputs: Outputs) -> Float[Array, "batch classes"]:
+        """Each clip's counts or probabilities."""
+
+    @abc.abstractmethod
+    def window_seconds(self, clip_seconds: float) -> float:
+        """The length to cut long recordings to, for a model trained on clips of this length."""
+
+    @abc.abstractmethod
+    def merge(self, scores: Float[np.ndarray, "windows classes"]) -> Float[np.ndarray, " classes"]:
+        """A recording's scores, from those of its windows."""
+
+    @abc.abstractmethod
+    def metrics(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+        """Scores a split, from two `[clips, classes]` arrays."""
+
+    @abc.abstractmethod
+    def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
+        """Writes predictions in the challenge's format."""
+
+    def align(self, targets: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        """Puts targets for another corpus's `classes` in the order of this task's."""
+        columns = {canonical(name): index for index, name in enumerate(self.classes)}
+        aligned = np.zeros((len(targets), len(self.classes)), targets.dtype)
+        for name, column in zip(classes, targets.T, strict=True):
+            if canonical(name) in columns:
+                aligned[:, columns[canonical(name)]] = column
+            elif column.any():
+                raise UserError(f"the model has no class {name!r}; it has {listing(self.classes)}")
+        return aligned

@@ -1,0 +1,47 @@
+"""Scene classification: one label a clip."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from acoustic_jax.data.corpus import Corpus
+from acoustic_jax.data.manifest import read_manifest
+from acoustic_jax.data.tables import label_cell, path_cell, write_table
+from acoustic_jax.errors import UserError, listing
+from acoustic_jax.metrics.scenes import scene_metrics
+from acoustic_jax.tasks.base import Outputs, Prediction
+from acoustic_jax.tasks.weak_labels import WeakLabels
+
+
+class Scenes(WeakLabels):
+    @staticmethod
+    def read_corpus(root: Path) -> Corpus:
+        corpus = read_manifest(root)
+        if wrong := [clip.name for clip in corpus.clips if sum(clip.target) != 1]:
+            raise UserError(
+                f"{root / 'manifest.csv'}: a scene has exactly one label (events_framecnn takes "
+                f"any number), but not {listing(wrong)}"
+            )
+        return corpus
+
+    def cross_entropy(self, logits: Array, targets: Array) -> Array:
+        return -(targets * jax.nn.log_softmax(logits)).sum(-1)
+
+    def scores(self, outputs: Outputs) -> Array:
+        return jax.nn.softmax(outputs["clip_logits"])
+
+    def merge(self, scores: np.ndarray) -> np.ndarray:
+        return scores.mean(0)
+
+    def metrics(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+        return scene_metrics(scores.argmax(1), targets.argmax(1), self.classes)
+
+    def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
+        rows = [
+            (path_cell(p.name), label_cell(self.classes[p.scores.argmax()])) for p in predictions
+        ]
+        write_table(path, rows, "\t")

@@ -1,0 +1,31 @@
+"""Optimisers and schedules, from a config's `optimizer` section."""
+
+import jax.numpy as jnp
+import optax
+from ml_collections import ConfigDict
+
+from acoustic_jax.errors import choose
+
+
+def make_schedule(config: ConfigDict, steps: int) -> optax.Schedule:
+    """The learning rate at each step of a run of `steps`."""
+    rate = config.learning_rate
+    schedules = {
+        "constant": lambda: optax.constant_schedule(rate),
+        # A tenth after 30, 60 and 90% of the run: every 30 of 100 epochs.
+        "steps": lambda: lambda step: rate * 0.1 ** jnp.floor(step / (0.3 * steps) + 1e-6),
+        # Fewer than 4 steps would leave the rise no length.
+        "one_cycle": lambda: optax.cosine_onecycle_schedule(max(steps, 4), rate),
+    }
+    return choose(schedules, config.schedule, "optimizer.schedule")()
+
+
+def make_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformation:
+    """As in `torch.optim`, "sgd" and "adam" add the decay to the gradient, and "adamw" does not."""
+    schedule, decay = make_schedule(config, steps), optax.add_decayed_weights(config.weight_decay)
+    optimizers = {
+        "sgd": optax.chain(decay, optax.sgd(schedule, config.momentum)),
+        "adam": optax.chain(decay, optax.adam(schedule, config.momentum)),
+        "adamw": optax.adamw(schedule, config.momentum, weight_decay=config.weight_decay),
+    }
+    return choose(optimizers, config.name, "optimizer.name")

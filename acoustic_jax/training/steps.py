@@ -1,0 +1,119 @@
+"""The pure steps. Call them under `jax.set_mesh`, with only the batch sharded."""
+
+import dataclasses
+import fnmatch
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import optax
+from flax import linen as nn
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array
+
+from acoustic_jax.data.batch import Batch
+from acoustic_jax.models.layers import BatchNorm
+from acoustic_jax.tasks.system import System, Variables
+
+
+class State(NamedTuple):
+    variables: Variables
+    opt_state: optax.OptState
+
+
+def matches(path: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Whether a glob such as `branch_*/conv_0` matches this path, or a module that holds it."""
+    return any(
+        fnmatch.fnmatchcase("/".join(path[:end]), pattern)
+        for end in range(1, len(path) + 1)
+        for pattern in patterns
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    """A system, its optimiser, and the globs of the layers that are frozen."""
+
+    system: System
+    optimizer: optax.GradientTransformation
+    frozen: tuple[str, ...] = ()
+
+    def trainable(self, variables: Variables) -> dict[tuple[str, ...], Array]:
+        params = flatten_dict(variables["params"])
+        return {path: x for path, x in params.items() if not matches(path, self.frozen)}
+
+    def keep_frozen_statistics(
+        self, call: Callable[..., Any], args: Any, kwargs: dict[str, Any], context: Any
+    ) -> Any:
+        """An interceptor: a frozen batch norm uses its running statistics, and leaves them be."""
+        module = context.module
+        if (
+            isinstance(module, BatchNorm)
+            and "train" in kwargs
+            and matches(module.path, self.frozen)
+        ):
+            kwargs = kwargs | {"train": False}
+        return call(*args, **kwargs)
+
+
+def _with_params(variables: Variables, params: Any) -> Variables:
+    return variables | {"params": unflatten_dict(flatten_dict(variables["params"]) | params)}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def init_state(learner: Learner, key: Array) -> State:
+    variables = learner.system.init(key)
+    return State(variables, learner.optimizer.init(learner.trainable(variables)))
+
+
+def loss_and_gradients(
+    learner: Learner, variables: Variables, batch: Batch, key: Array
+) -> tuple[dict[str, Array], Variables, Any]:
+    """A training batch's losses, the variables with new statistics, and the gradients."""
+    system = learner.system
+    features, frames = system.model_inputs(batch.inputs, batch.lengths)
+
+    def objective(params: Any) -> tuple[Array, Any]:
+        with nn.intercept_methods(learner.keep_frozen_statistics):
+            outputs, statistics = system.model.apply(
+                _with_params(variables, params),
+                features,
+                frames,
+                True,
+                rngs={"dropout": key},
+                mutable=["batch_stats"],
+            )
+        losses = system.task.losses(outputs, batch.targets, frames)
+        return losses["loss"], (losses, statistics)
+
+    gradients, (losses, statistics) = jax.grad(objective, has_aux=True)(
+        learner.trainable(variables)
+    )
+    return losses, variables | statistics, gradients
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def train_step(
+    learner: Learner, state: State, batch: Batch, key: Array, step: int
+) -> tuple[State, dict[str, Array]]:
+    key = jax.random.fold_in(key, step)
+    losses, variables, gradients = loss_and_gradients(learner, state.variables, batch, key)
+    params = learner.trainable(variables)
+    updates, opt_state = learner.optimizer.update(gradients, state.opt_state, params)
+    return State(_with_params(variables, optax.apply_updates(params, updates)), opt_state), losses
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def eval_step(system: System, variables: Variables, batch: Batch) -> tuple[dict[str, Array], Array]:
+    """A batch's losses, and each row's scores."""
+    features, frames = system.model_inputs(batch.inputs, batch.lengths)
+    outputs = system.apply(variables, features, frames)
+    return system.task.losses(outputs, batch.targets, frames), system.task.scores(outputs)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def input_stats_step(system: System, variables: Variables, batch: Batch) -> Variables:
+    """Adds a batch to the statistics that standardise the model's input."""
+    features, frames = system.model_inputs(batch.inputs, batch.lengths)
+    return system.apply(variables, features, frames, mutable=["input_stats"])[1]

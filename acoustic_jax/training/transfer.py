@@ -1,0 +1,38 @@
+"""Starting from another run's weights (`init_from`), and freezing layers (`train.freeze`)."""
+
+from pathlib import Path
+from typing import Any
+
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from acoustic_jax.data.tables import canonical
+from acoustic_jax.errors import UserError, listing
+from acoustic_jax.tasks.system import System, Variables
+from acoustic_jax.training.checkpoints import restore_best
+from acoustic_jax.training.steps import Learner, matches
+from acoustic_jax.workdir import read_run
+
+
+def transfer(source: Path, system: System, fresh: Variables, sharding: Any) -> Variables:
+    """The best variables of `source`; the heads stay `fresh` if the classes are other ones."""
+    run = read_run(source)
+    trained = flatten_dict(
+        restore_best(source, System.from_config(run.config, run.classes), sharding)
+    )
+    new_heads = list(map(canonical, run.classes)) != list(map(canonical, system.task.classes))
+    variables = flatten_dict(fresh)
+    wanted = [path for path in variables if not (new_heads and path[1].endswith("head"))]
+    if unfit := [p for p in wanted if p not in trained or trained[p].shape != variables[p].shape]:
+        names = listing(dict.fromkeys("/".join(path[1:-1]) for path in unfit), 5)
+        raise UserError(f"init_from {source} is another model; these layers do not fit: {names}")
+    return unflatten_dict(variables | {path: trained[path] for path in wanted})
+
+
+def check_frozen(learner: Learner, variables: Variables) -> None:
+    paths = flatten_dict(variables["params"])
+    for pattern in learner.frozen:
+        if not any(matches(path, [pattern]) for path in paths):
+            layers = listing(variables["params"], 30)
+            raise UserError(f"train.freeze: {pattern!r} matches no layer; there are {layers}")
+    if not learner.trainable(variables):
+        raise UserError("train.freeze leaves nothing to train")

@@ -1,0 +1,69 @@
+"""A run's folder, and `run.json`, which says what was trained."""
+
+import dataclasses
+import json
+import platform
+from importlib import metadata
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from acoustic_jax import __version__
+from acoustic_jax.config import as_config
+from acoustic_jax.errors import UserError
+from acoustic_jax.files import atomic
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+CHECKPOINTS = "checkpoints"
+METRICS_FILE = "metrics.jsonl"
+TENSORBOARD = "tensorboard"
+LOCK_FILE = ".lock"
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "soundfile")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """What a workdir records beside its checkpoints.
+
+    Attributes:
+      config: the resolved config.
+      classes: the names of the model's outputs.
+      clip_samples: the median length of the training clips.
+      data_digest: a hash of the training and validation clips' names and labels.
+    """
+
+    config: ConfigDict
+    classes: tuple[str, ...]
+    clip_samples: int
+    data_digest: str
+
+
+def write_run(workdir: Path, run: Run) -> None:
+    config = run.config.to_dict()
+    root = Path(config["data"]["root"])
+    if root.is_relative_to(workdir):  # Data inside the workdir, like the demo's, moves with it.
+        config["data"]["root"] = root.relative_to(workdir).as_posix()
+    versions = {"python": platform.python_version(), "acoustic-jax": __version__}
+    record = vars(run) | {
+        "config": config,
+        "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},
+    }
+    with atomic(workdir / RUN_FILE) as scratch:
+        scratch.write_text(json.dumps({"format_version": FORMAT_VERSION} | record, indent=2) + "\n")
+
+
+def read_run(workdir: Path) -> Run:
+    path = workdir / RUN_FILE
+    if not path.is_file():
+        cause = f"not a workdir, as it has no {RUN_FILE}" if workdir.exists() else "no such workdir"
+        raise UserError(f"{workdir}: {cause}")
+    try:
+        record = json.loads(path.read_bytes())
+        if record["format_version"] != FORMAT_VERSION:
+            raise ValueError(f"format {record['format_version']} needs a newer acoustic-jax")
+        config = as_config(record["config"])
+        config.data.root = str(workdir / config.data.root)
+        return Run(config, tuple(record["classes"]), record["clip_samples"], record["data_digest"])
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path}: cannot be read: {error}") from error

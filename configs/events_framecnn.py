@@ -1,0 +1,16 @@
+"""FrameCNN (Chou et al., 2017) for events: `scene_framecnn` with a sigmoid for each class.
+
+    acoustic-jax train --config events_framecnn --workdir runs/events --config.data.root=recordings
+
+It has the same variants.
+"""
+
+from ml_collections import ConfigDict
+
+from acoustic_jax.configs import scene_framecnn
+
+
+def get_config(variant: str = "published") -> ConfigDict:
+    config = scene_framecnn.get_config(variant)
+    config.task = "events"
+    return config

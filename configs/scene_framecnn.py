@@ -1,0 +1,53 @@
+"""FrameCNN (Chou et al., 2017) for scenes, trained as in the authors' 2018 follow-up.
+
+    acoustic-jax train --config scene_framecnn --workdir runs/scenes --config.data.root=recordings
+
+`scene_framecnn:small` is the same model with an optimiser for a few hundred clips. Time and
+scores: docs/results.md.
+"""
+
+from ml_collections import ConfigDict
+
+from acoustic_jax.configs.base import base_config
+from acoustic_jax.errors import choose
+
+VARIANTS = {
+    "published": {
+        "optimizer": {
+            "name": "sgd",
+            "schedule": "steps",
+            "weight_decay": 1e-4,
+            "default_rates": {"scratch": 0.1, "finetune": 0.01},
+        },
+    },
+    "small": {
+        "optimizer": {"name": "adam", "schedule": "one_cycle"},
+        "train": {"epochs": 40, "batch_size": 16},
+    },
+}
+
+
+def get_config(variant: str = "published") -> ConfigDict:
+    config = base_config("scene")
+    config.data.cache_features = True
+    config.features = {
+        "names": ("log_mel",),
+        "sample_rate": 44_100,
+        "channels": 1,
+        "n_fft": 2048,
+        "hop": 512,
+        "padding": "center",
+        "n_mels": 128,
+        "mel_scale": "slaney",
+        "compression": "log1p",
+    }
+    config.model = {
+        "name": "framecnn",
+        "filters": (256, 512, 512),
+        "hidden": 1024,
+        "dropout": 0.5,
+        "frame_branch": True,
+    }
+    config.loss = {"frame_weight": 1.0}
+    config.update(choose(VARIANTS, variant, "the variant"))
+    return config
