@@ -29,7 +29,7 @@ def get_config(variant: str = "power_phase_matching") -> ConfigDict:
         "name": "crnn",
         "filters": (32, 32, 64, 64, 128, 128),
         "kernel_size": 5,
-        "width": 128,
+        "width": 128, "head_offset": 0.3,
     }
     config.optimizer.default_rates.update(scratch=5e-5, finetune=5e-4)
     config.train.batch_size = 16

@@ -74,12 +74,17 @@ class Branch(nn.Module):
 
 
 class CRNN(nn.Module):
-    """A branch for each feature, three dense layers, and a two-layer GRU's last state."""
+    """A branch for each feature, three dense layers, and a two-layer GRU's last state.
+
+    `head_offset` is added to the head's initial bias. At 0, as published, a label whose output
+    starts below the ReLU for every clip gets no gradient, and is predicted as 0 for good.
+    """
 
     num_outputs: int
     filters: Sequence[int]
     kernel_size: int
     width: int = 128
+    head_offset: float = 0.0
 
     @nn.compact
     def __call__(
@@ -96,4 +101,11 @@ class CRNN(nn.Module):
         for index in range(2):
             x = GRU(self.width, name=f"gru_{index}")(x)
         last = jnp.take_along_axis(x, jnp.maximum(frames - 1, 0)[None, :, None], axis=0)[0]
-        return {"counts": nn.relu(dense(last, self.num_outputs, "head"))}
+        init = uniform(self.width)
+        head = nn.Dense(
+            self.num_outputs,
+            kernel_init=init,
+            bias_init=lambda *arguments: init(*arguments) + self.head_offset,
+            name="head",
+        )
+        return {"counts": nn.relu(head(last))}

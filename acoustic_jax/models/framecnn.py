@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 from flax import linen as nn
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from acoustic_jax.features.frontend import Features
@@ -25,10 +26,20 @@ _MIN_FRAMES = 43
 _FRAME_OFFSET = 10
 
 
+def _max(x: Array, axis: int) -> Array:
+    """The maximum, whose gradient goes to the first largest element, as in PyTorch.
+
+    `jnp.max` finds that element again by equality. XLA may recompute the two sides with different
+    rounding, and the gradient is then silently lost.
+    """
+    index = jnp.argmax(x, axis, keepdims=True)
+    return jnp.where(lax.broadcasted_iota(index.dtype, x.shape, axis) == index, x, 0).sum(axis)
+
+
 def _pool(x: Array, frames: Array) -> tuple[Array, Array]:
     """Max-pools by 4, dropping each clip's remainder."""
     size, frames = x.shape[1] // 4, frames // 4
-    x = x[:, : 4 * size].reshape(len(x), size, 4, -1).max(2)
+    x = _max(x[:, : 4 * size].reshape(len(x), size, 4, -1), 2)
     return zero_padding(x, frame_mask(frames, size)), frames
 
 
@@ -37,7 +48,7 @@ def _summarise(x: Array, mask: Mask) -> Array:
     count = jnp.maximum(mask.sum(1, keepdims=True), 1)
     mean = x.sum(1) / count
     variance = jnp.square(zero_padding(x - mean[:, None], mask)).sum(1) / count
-    return jnp.concatenate([mean, x.max(1), variance], -1)
+    return jnp.concatenate([mean, _max(x, 1), variance], -1)
 
 
 class Upsample(nn.Module):

@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+from tests import helpers
+
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ACOUSTIC_JAX_CACHE", str(folder))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("ACOUSTIC_JAX_TEST_DATA"):
+        pytest.skip("set ACOUSTIC_JAX_TEST_DATA to a folder of the real recordings and labels")
+    return Path(os.environ["ACOUSTIC_JAX_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    return helpers.make_site(tmp_path_factory.mktemp("site") / "site")
+
+
+@pytest.fixture(scope="session")
+def tones(tmp_path_factory):
+    return helpers.make_tones(tmp_path_factory.mktemp("tones"))
+
+
+@pytest.fixture(scope="session")
+def counting_run(tmp_path_factory, site):
+    workdir = tmp_path_factory.mktemp("counting_run")
+    helpers.train("counting_default", site, workdir, {"train.epochs": 3})
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def scene_run(tmp_path_factory, tones):
+    workdir = tmp_path_factory.mktemp("scene_run")
+    helpers.train(
+        "scene_framecnn:small", tones, workdir, helpers.TINY_FRAMECNN | {"train.epochs": 15}
+    )
+    return workdir

@@ -1,0 +1,110 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from acoustic_jax.errors import UserError
+from acoustic_jax.models import build_model
+from acoustic_jax.models.layers import BatchNorm, frame_mask
+from tests.helpers import (
+    TINY_CRNN,
+    TINY_FRAMECNN,
+    assert_trees_close,
+    make_system,
+    random_variables,
+)
+
+SMALL = {
+    "counting_baseline": TINY_CRNN | {"features.n_mels": 12},
+    "counting_matching": TINY_CRNN,
+    "counting_default": {},
+    "scene_framecnn": TINY_FRAMECNN | {"model.dropout": 0.0},
+}
+
+
+def runner(system, train):
+    @jax.jit
+    def run(variables, samples, lengths):
+        inputs = system.model_inputs(samples, np.int32(0) + lengths)
+        return system.model.apply(variables, *inputs, train, mutable=["batch_stats"])
+
+    return run
+
+
+def noise(system, rows, length):
+    shape = rows, system.frontend.channels, length
+    return np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32)
+
+
+def test_the_baseline_has_the_published_size():
+    variables = jax.eval_shape(make_system("counting_baseline").init, jax.random.key(0))
+    assert sum(x.size for x in jax.tree.leaves(variables["params"])) == 507_396
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_clip_scores_the_same_alone_and_padded(name):
+    system = make_system(name, SMALL[name])
+    variables, run = random_variables(system), runner(system, False)
+    variables["params"].get("head", {})["bias"] = np.full(4, 3, np.float32)  # Past the ReLU.
+    lengths = np.array([38_000, 10, 0])
+    samples = noise(system, 3, 50_000) * (np.arange(50_000) < lengths[:, None, None])
+    together = run(variables, samples, lengths)[0]
+    for row, length in enumerate(lengths[:2]):
+        alone = run(variables, samples[None, row, :, :length], lengths[None, row])[0]
+        for key, value in alone.items():
+            assert value.any()
+            assert_allclose(together[key][row, : value.shape[1]], value[0], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_padding_does_not_reach_the_batch_statistics(name):
+    system = make_system(name, SMALL[name])
+    variables, run = random_variables(system), runner(system, True)
+    samples = noise(system, 2, 30_000)
+    outputs, statistics = run(variables, samples, np.array([30_000] * 2))
+    padded = np.pad(samples, [(0, 1), (0, 0), (0, 9000)])
+    more, same = run(variables, padded, np.array([30_000, 30_000, 0]))
+    assert_trees_close(same, statistics, rtol=1e-4, atol=1e-5)
+    assert_allclose(system.task.scores(more)[:2], system.task.scores(outputs), rtol=1e-4, atol=1e-5)
+
+
+def test_batch_norm_by_its_formula():
+    x, frames = (
+        np.random.default_rng(0).normal(50, 2, (3, 7, 5, 2)).astype("f"),
+        np.array([7, 3, 0]),
+    )
+    mask, norm = frame_mask(frames, 7), BatchNorm()
+    variables = norm.init(jax.random.key(0), x, mask, train=False)
+    y, updated = norm.apply(variables, x, mask, train=True, mutable=["batch_stats"])
+    real = np.float64(x[mask]).reshape(-1, 2)
+    assert_allclose(y[mask], (x[mask] - real.mean(0)) / np.sqrt(real.var(0) + 1e-5), atol=1e-4)
+    assert_allclose(updated["batch_stats"]["mean"], 0.1 * real.mean(0), rtol=1e-5)
+    assert_allclose(updated["batch_stats"]["var"], 0.9 + 0.1 * real.var(0, ddof=1), rtol=1e-5)
+
+
+def test_frame_outputs_line_up_with_a_click():
+    model, size = build_model("framecnn", num_outputs=1, filters=(2, 2, 2), hidden=2), 862
+    clicks = np.arange(400, 416)  # Every position in a block of 16.
+    x = np.float32(np.arange(size) == clicks[:, None])[:, None, :, None]
+    frames = np.full(16, size)
+    variables = model.init(jax.random.key(0), (x,), frames, False)
+    variables["params"] = jax.tree_util.tree_map_with_path(
+        lambda path, p: np.full(p.shape, path[-1].key != "bias", np.float32), variables["params"]
+    )
+    reached = model.apply(variables, (x,), frames, False)["frame_logits"][..., 0] > 0
+    assert reached.shape == (16, size)
+    centres = (reached * np.arange(size)).sum(1) / reached.sum(1)
+    assert abs(np.mean(centres - clicks)) <= 0.5
+
+
+def test_the_rate_counter_counts_nothing_in_silence():
+    system = make_system("counting_default")
+    samples = np.zeros((1, 4, 16_000), np.int16)
+    outputs = runner(system, False)(random_variables(system), samples, np.array([16_000]))[0]
+    assert not outputs["counts"].any()
+
+
+def test_only_linen_modules_can_be_named():
+    assert build_model("flax.linen:Dense", features=3).features == 3
+    with pytest.raises(UserError, match="not a linen module"):
+        build_model("builtins:dict")

@@ -1,0 +1,79 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from acoustic_jax.config import load_config, resolve
+from acoustic_jax.errors import UserError
+from acoustic_jax.training.optimizers import make_schedule
+
+
+def test_overrides_take_the_keys_type():
+    texts = {"data.root": "2024", "data.fold": "3", "model.frame_branch": "False"}
+    texts |= {
+        "model.filters": "(8,8,8)",
+        "train.freeze": "conv_*,dense_0",
+        "loss.frame_weight": "2",
+    }
+    config = load_config("scene_framecnn", texts)
+    assert [config[key] for key in texts] == ["2024", 3, False, (8, 8, 8), ("conv_*", "dense_0"), 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "message"),
+    [
+        ("counting", {}, "no such config file; the shipped ones are counting_baseline"),
+        ("counting_matching:best", {}, "expected one of: power_phase_matching"),
+        ("counting_default:best", {}, "no variants"),
+        ("counting_default", {"train.epoch": "1"}, "did you mean train.epochs"),
+        ("counting_default", {"train.epochs": "many"}, "train.epochs takes int"),
+        ("counting_default", {"train.epochs": "None"}, "train.epochs takes int"),
+        ("counting_default", {"train.epochs": "0"}, "train.epochs is 0"),
+        ("counting_default", {}, "data.root is not set"),
+    ],
+)
+def test_mistakes_are_named(name, overrides, message):
+    with pytest.raises(UserError, match=message):
+        resolve(load_config(name, overrides))
+
+
+def test_a_users_file_can_extend_a_shipped_config(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from acoustic_jax.configs import counting_default\n"
+        "def get_config():\n"
+        "    config = counting_default.get_config()\n"
+        "    config.seed = 7\n"
+        "    return config\n"
+    )
+    assert load_config(str(tmp_path / "mine.py")).seed == 7
+
+
+@pytest.mark.parametrize(
+    ("overrides", "rate"),
+    [
+        ({}, 5e-5),
+        ({"init_from": "a"}, 5e-4),
+        ({"init_from": "a", "optimizer.learning_rate": "1"}, 1),
+    ],
+)
+def test_fine_tuning_has_the_published_rate(overrides, rate):
+    config = resolve(load_config("counting_matching", {"data.root": "."} | overrides))
+    assert config.optimizer.learning_rate == rate
+
+
+def test_framecnn_divides_its_rate_by_ten_every_30_epochs():
+    config = resolve(load_config("scene_framecnn", {"data.root": "."}))
+    rates = make_schedule(config.optimizer, 700)(np.array([0, 209, 210, 419, 420, 630]))
+    np.testing.assert_allclose(rates, [0.1, 0.1, 0.01, 0.01, 1e-3, 1e-4], rtol=1e-5)
+
+
+def test_importing_is_light_and_touches_no_device():
+    program = (
+        "import sys, acoustic_jax.cli.main\n"
+        "assert 'jax' not in sys.modules\n"
+        "import jax, acoustic_jax.features, acoustic_jax.losses, acoustic_jax.inference\n"
+        "assert not {'torch', 'tensorflow_datasets'} & set(sys.modules)\n"
+        "jax.config.update('jax_num_cpu_devices', 3)\n"  # Refused once a backend has started.
+    )
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

@@ -1,0 +1,56 @@
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from numpy.testing import assert_allclose
+
+import acoustic_jax
+from acoustic_jax.errors import UserError
+from acoustic_jax.inference import predict_step
+
+
+def test_files_and_arrays_score_the_same(site, counting_run, tmp_path):
+    predictor, path = acoustic_jax.load(counting_run), site / "val/00000.flac"
+    samples = soundfile.read(path, dtype="int16")[0]
+    expected = predictor(path)
+    assert expected.all()
+    assert_allclose(predictor(samples.T), expected, rtol=1e-5)
+    faster = soxr.resample(samples / 32768, 16_000, 48_000)
+    soundfile.write(tmp_path / "48k.WAV", faster, 48_000, "PCM_24")
+    assert_allclose(predictor(tmp_path / "48k.WAV"), expected, atol=0.02)
+    assert_allclose(predictor(faster.T, 48_000), expected, atol=0.02)
+    with pytest.raises(UserError, match=r"\[channels, time\]"):
+        predictor(samples)
+
+
+def test_a_long_recording_sums_its_windows(site, counting_run, tmp_path):
+    predictor, paths = acoustic_jax.load(counting_run), sorted((site / "val").iterdir())
+    joined = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in paths])
+    soundfile.write(tmp_path / "long.flac", joined, 16_000)
+    expected = sum(prediction.scores for prediction in predictor.predict(paths))
+    assert_allclose(predictor(tmp_path / "long.flac"), expected, rtol=1e-5)
+
+
+def test_many_lengths_compile_few_shapes_and_keep_their_order(counting_run, tmp_path):
+    rng, predictor = np.random.default_rng(0), acoustic_jax.load(counting_run)
+    paths = [tmp_path / f"{length}.wav" for length in [5, *rng.integers(100, 300_000, 20)]]
+    for path in paths:
+        soundfile.write(path, rng.normal(0, 0.01, (int(path.stem), 4)), 16_000)
+    predict_step.clear_cache()
+    predictions = predictor.predict(paths)
+    assert predict_step._cache_size() <= 2
+    for path, prediction in zip(paths, predictions, strict=True):
+        assert_allclose(prediction.scores, predictor(path), rtol=1e-4)
+
+
+def test_a_damaged_or_newer_workdir_is_named(counting_run, tmp_path):
+    copy = shutil.copytree(counting_run, tmp_path / "copy")
+    for folder in copy.glob("checkpoints/*/variables"):
+        shutil.rmtree(folder)
+    with pytest.raises(UserError, match="checkpoint"):
+        acoustic_jax.load(copy)
+    (copy / "run.json").write_text('{"format_version": 99}')
+    with pytest.raises(UserError, match="needs a newer acoustic-jax"):
+        acoustic_jax.load(copy)

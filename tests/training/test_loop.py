@@ -1,0 +1,188 @@
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+import soundfile
+from flax.traverse_util import flatten_dict
+from numpy.testing import assert_allclose
+
+import acoustic_jax
+from acoustic_jax.data.corpus import split_corpus
+from acoustic_jax.data.manifest import read_manifest
+from acoustic_jax.errors import UserError
+from acoustic_jax.training import checkpoints, loop
+from acoustic_jax.training.setup import claim
+from tests.helpers import (
+    TINY_CRNN,
+    TINY_FRAMECNN,
+    assert_trees_close,
+    make_tones,
+    read_metrics,
+    train,
+)
+
+SCENES = "scene_framecnn:small"
+
+
+def variables(workdir):
+    return jax.device_get(acoustic_jax.load(workdir).variables)
+
+
+def untimed(workdir):
+    return [{k: v for k, v in row.items() if "time/" not in k} for row in read_metrics(workdir)]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "overrides"),
+    [("counting_matching", "site", TINY_CRNN), ("events_framecnn", "tones", TINY_FRAMECNN)],
+)
+def test_four_devices_give_the_losses_and_weights_of_one(request, tmp_path, name, data, overrides):
+    # SGD, as Adam would blow rounding errors up to whole steps wherever a gradient is near zero.
+    overrides = overrides | {"optimizer.name": "sgd", "optimizer.learning_rate": 0.02}
+    overrides |= {"train.epochs": 2, "train.batch_size": 6, "seed": 1}
+    for count in 1, 4:
+        devices = jax.devices("cpu")[:count]
+        train(name, request.getfixturevalue(data), tmp_path / str(count), overrides, devices)
+    one, four = (
+        [
+            {k: v for k, v in row.items() if k.startswith("train/") or k == "val/loss"}
+            for row in rows
+        ]
+        for rows in (untimed(tmp_path / "1"), untimed(tmp_path / "4"))
+    )
+    assert len(one[0]) == 4 and all(one[0].values()) and one[0] != one[1]  # Both losses are on.
+    assert_trees_close(four, one, rtol=1e-4)
+    assert "batch_stats" in variables(tmp_path / "1")
+    assert_trees_close(variables(tmp_path / "4"), variables(tmp_path / "1"), rtol=1e-3, atol=1e-5)
+
+
+def test_the_workdir_records_the_run(counting_run):
+    run = json.loads((counting_run / "run.json").read_text())
+    assert (run["format_version"], run["versions"]["jax"]) == (1, jax.__version__)
+    assert run["config"]["optimizer"]["learning_rate"] == 3e-3
+    assert [(row["epoch"], row["step"]) for row in read_metrics(counting_run)] == [
+        (1, 2),
+        (2, 4),
+        (3, 6),
+    ]
+    (events,) = (counting_run / "tensorboard").iterdir()
+    assert events.read_bytes().count(b"val/loss") == 3
+
+
+def test_validation_scores_every_clip_once(site, tmp_path):
+    best = train(
+        "counting_default",
+        site,
+        tmp_path,
+        {"train.epochs": 1, "train.batch_size": 3},
+        jax.devices(),
+    )
+    logged = read_metrics(tmp_path)[best.epoch - 1]
+    _, scores, targets = acoustic_jax.load(tmp_path).predict_split("val")
+    assert logged["val/clips"] == len(scores) == 5
+    assert logged["val/mse"] == pytest.approx(np.mean((scores - targets) ** 2), rel=1e-4)
+
+
+def test_an_interrupted_run_ends_as_an_undisturbed_one(tones, scene_run, tmp_path, monkeypatch):
+    overrides, save = TINY_FRAMECNN | {"train.epochs": 15}, checkpoints.save
+
+    def stop_after_logging_epoch_3(checkpointer, checkpoint, *state):
+        if checkpoint.epoch == 3:
+            raise KeyboardInterrupt
+        save(checkpointer, checkpoint, *state)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoints, "save", stop_after_logging_epoch_3)
+        train(SCENES, tones, tmp_path, overrides)
+    assert checkpoints.list_checkpoints(tmp_path)[-1].epoch == 2
+    train(SCENES, tones, tmp_path, overrides)
+    assert untimed(tmp_path) == untimed(scene_run)
+    assert_trees_close(variables(tmp_path), variables(scene_run), rtol=0)
+
+
+def test_the_best_and_latest_are_kept_and_patience_stops(site, tmp_path, monkeypatch):
+    losses = iter([3.0, 1.0, 2.0, 1.0, 4.0, 0.5])
+    monkeypatch.setattr(loop, "validate", lambda *_: {"loss": next(losses)})
+    for epochs in 3, 9:  # More epochs continue a finished run.
+        best = train(
+            "counting_default", site, tmp_path, {"train.epochs": epochs, "train.patience": 3}
+        )
+    assert best.epoch == 2
+    assert [checkpoint.epoch for checkpoint in checkpoints.list_checkpoints(tmp_path)] == [2, 5]
+
+
+def test_an_existing_run_is_never_overwritten(site, counting_run, tmp_path):
+    def contents():
+        return {path: path.read_bytes() for path in counting_run.rglob("*") if path.is_file()}
+
+    before = contents()
+    train("counting_default", site, counting_run, {"train.epochs": 3})
+    with pytest.raises(UserError, match="seed: 0 then, 1 now"):
+        train("counting_default", site, counting_run, {"train.epochs": 3, "seed": 1})
+    assert contents() == before
+    with claim(counting_run), pytest.raises(UserError, match="training there now"):
+        train("counting_default", site, counting_run, {"train.epochs": 4})
+    (tmp_path / "checkpoints").mkdir()
+    with pytest.raises(UserError, match="another program's run"):
+        train("counting_default", site, tmp_path)
+
+
+def test_resuming_on_changed_labels_is_refused(site, tmp_path):
+    root = shutil.copytree(site, tmp_path / "site")
+    train("counting_default", root, tmp_path / "run", {"train.epochs": 1})
+    (root / "val.csv").write_text("".join((root / "val.csv").read_text().splitlines(True)[:-1]))
+    with pytest.raises(UserError, match="have changed"):
+        train("counting_default", root, tmp_path / "run", {"train.epochs": 2})
+
+
+def test_a_diverging_run_stops(site, tmp_path):
+    with pytest.raises(UserError, match=r"loss is (nan|inf)"):
+        train("counting_default", site, tmp_path, {"optimizer.learning_rate": 1e30})
+
+
+def test_input_statistics_come_from_the_training_clips_alone(tones, scene_run):
+    frontend = acoustic_jax.load(scene_run).system.frontend
+    frames = []
+    for clip in split_corpus(read_manifest(tones), 1, 0.1)["train"]:
+        x = soundfile.read(tones / clip.name, dtype="float32")[0]
+        mel = frontend(np.pad(x, (0, 44_100 - len(x)))[None, None])[0]
+        frames.append(np.asarray(mel)[0, 0, : 1 + len(x) // 512])
+    stored = variables(scene_run)["input_stats"]["standardize"]
+    assert_allclose(stored["mean"], np.concatenate(frames).mean(0), rtol=1e-4)
+    assert_allclose(stored["var"], np.concatenate(frames).var(0), rtol=1e-3)
+
+
+@pytest.mark.parametrize("pitches", [{"x": 500, "y": 900}, {"x": 500, "y": 900, "z": 2000}])
+def test_fine_tuning_with_new_heads_and_frozen_layers(scene_run, tmp_path, pitches):
+    root = make_tones(tmp_path / "other", pitches)
+    overrides = {"init_from": str(scene_run), "train.epochs": 1, "train.freeze": "conv_*,clip_head"}
+    train("scene_framecnn", root, tmp_path / "run", TINY_FRAMECNN | overrides)
+    old, new = flatten_dict(variables(scene_run)), flatten_dict(variables(tmp_path / "run"))
+    for path, value in new.items():
+        kept = path[1].startswith(("conv_", "standardize"))
+        assert np.array_equal(value, old[path]) == kept, path
+    assert new["params", "clip_head", "bias"].shape == (len(pitches),)
+    assert_allclose(
+        new["params", "dense_0", "kernel"], old["params", "dense_0", "kernel"], atol=0.05
+    )
+
+
+def test_fine_tuning_keeps_the_head_for_the_same_classes(site, counting_run, tmp_path):
+    overrides = {
+        "init_from": str(counting_run),
+        "train.epochs": 1,
+        "optimizer.learning_rate": 1e-20,
+    }
+    train("counting_default", site, tmp_path, overrides)
+    assert_trees_close(variables(tmp_path), variables(counting_run), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [({"model.width": 8}, "do not fit"), ({"train.freeze": "trunk"}, "'trunk' matches no layer")],
+)
+def test_unfit_fine_tuning_is_refused(site, counting_run, tmp_path, overrides, message):
+    with pytest.raises(UserError, match=message):
+        train("counting_default", site, tmp_path, {"init_from": str(counting_run)} | overrides)
