@@ -129,6 +129,8 @@ def resolve(config: ConfigDict) -> ConfigDict:
             raise UserError(f"config key {key} is {value}; expected {low} to {high}")
     if not config.data.root:
         raise UserError("data.root is not set; pass --config.data.root=FOLDER")
+    if "dtype" in config.model:
+        choose(dict.fromkeys(["float32", "bfloat16"]), config.model.dtype, "model.dtype")
     if "source" in config.data:
         choose({"recorded": None}, config.data.source, "data.source")
     config.data.root = str(Path(config.data.root).expanduser().resolve())

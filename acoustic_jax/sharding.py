@@ -24,12 +24,14 @@ def by_batch(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(AXIS))
 
 
-def per_device(function: Callable[..., Any]) -> Callable[..., Any]:
+def per_device(function: Callable[..., Any], shared: int = 0) -> Callable[..., Any]:
     """Runs `function` on each device's rows, under the mesh of `jax.set_mesh` if there is one.
 
-    The compiler would gather the whole batch on every device for an FFT or a loop over clips.
+    Its first argument is the batch, and `shared` more follow, which every device has whole.
+    Left alone, the compiler would gather the batch on every device for an FFT or a loop over clips.
     """
     if jax.sharding.get_abstract_mesh().shape.get(AXIS, 1) == 1:
         return function
     rows = PartitionSpec(AXIS)
-    return jax.shard_map(function, in_specs=rows, out_specs=rows, check_vma=False)
+    in_specs = (rows, *[PartitionSpec()] * shared)
+    return jax.shard_map(function, in_specs=in_specs, out_specs=rows, check_vma=False)

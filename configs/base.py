@@ -17,6 +17,7 @@ def base_config(task: str) -> ConfigDict:
                 "val_fraction": 0.1,
                 "cache_features": False,
             },
+            "model": {"dtype": "float32"},
             "optimizer": {
                 "name": "adam",
                 "learning_rate": config_dict.placeholder(float),

@@ -21,6 +21,14 @@ def get_config() -> ConfigDict:
         magnitude=True,
         n_lags=48,
     )
-    config.model = {"name": "crnn", "filters": (32, 32, 64), "kernel_size": 3, "width": 128, "head_offset": 0.3}
+    config.model.update(
+        {
+            "name": "crnn",
+            "filters": (32, 32, 64),
+            "kernel_size": 3,
+            "width": 128,
+            "head_offset": 0.3,
+        }
+    )
     config.train.patience = 20
     return config

@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
         band_edges=(150.0, 800.0, 2000.0, 5000.0),
         n_angles=24,
     )
-    config.model = {"name": "rate_counter", "width": 48, "dilations": (1, 2, 4, 8, 16, 1)}
+    config.model.update({"name": "rate_counter", "width": 48, "dilations": (1, 2, 4, 8, 16, 1)})
     config.loss.matching_weight = 1.0
     config.optimizer.update(name="adamw", schedule="one_cycle", weight_decay=0.05)
     config.optimizer.default_rates.update(scratch=3e-3, finetune=1e-3)

@@ -25,12 +25,15 @@ def get_config(variant: str = "power_phase_matching") -> ConfigDict:
     config = counting_config()
     features, config.loss.matching_weight = choose(VARIANTS, variant, "the variant")
     config.features.update(features, n_fft=1024, hop=512, padding="same")
-    config.model = {
-        "name": "crnn",
-        "filters": (32, 32, 64, 64, 128, 128),
-        "kernel_size": 5,
-        "width": 128, "head_offset": 0.3,
-    }
+    config.model.update(
+        {
+            "name": "crnn",
+            "filters": (32, 32, 64, 64, 128, 128),
+            "kernel_size": 5,
+            "width": 128,
+            "head_offset": 0.3,
+        }
+    )
     config.optimizer.default_rates.update(scratch=5e-5, finetune=5e-4)
     config.train.batch_size = 16
     return config

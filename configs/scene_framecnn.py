@@ -41,13 +41,15 @@ def get_config(variant: str = "published") -> ConfigDict:
         "mel_scale": "slaney",
         "compression": "log1p",
     }
-    config.model = {
-        "name": "framecnn",
-        "filters": (256, 512, 512),
-        "hidden": 1024,
-        "dropout": 0.5,
-        "frame_branch": True,
-    }
+    config.model.update(
+        {
+            "name": "framecnn",
+            "filters": (256, 512, 512),
+            "hidden": 1024,
+            "dropout": 0.5,
+            "frame_branch": True,
+        }
+    )
     config.loss = {"frame_weight": 1.0}
     config.update(choose(VARIANTS, variant, "the variant"))
     return config

@@ -1,5 +1,6 @@
 """The CRNN of the DCASE 2024 Task 10 baseline, and of Takahashi et al. (2024)."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -8,8 +9,19 @@ from flax import linen as nn
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from acoustic_jax.errors import UserError
 from acoustic_jax.features.frontend import Features
-from acoustic_jax.models.layers import BatchNorm, Mask, dense, frame_mask, uniform
+from acoustic_jax.models.convolution import Weights, conv_layer
+from acoustic_jax.models.layers import (
+    Affine,
+    BatchNorm,
+    Dense,
+    Mask,
+    Moments,
+    frame_mask,
+    moments,
+    uniform,
+)
 
 
 class GRU(nn.Module):
@@ -20,7 +32,7 @@ class GRU(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "frames batch inputs"]) -> Array:
         init, gates = uniform(self.features), 3 * self.features
-        inputs = nn.Dense(gates, kernel_init=init, bias_init=init, name="input")(x)
+        inputs = Dense(gates, fan_in=self.features, name="input")(x)
         kernel = self.param("kernel", init, (self.features, gates))
         bias = self.param("bias", init, (gates,))
 
@@ -34,9 +46,26 @@ class GRU(nn.Module):
         return lax.scan(step, jnp.zeros((x.shape[1], self.features), x.dtype), inputs)[1]
 
 
-def _dense_stack(x: Array, mask: Mask, width: int, layers: int, train: bool) -> Array:
-    for index in range(layers):
-        x = nn.relu(dense(x, width, f"dense_{index}"))
+class Conv2D(nn.Module):
+    """Holds a kernel `[frame, band, in, out]` and a bias for `conv_layer`."""
+
+    filters: int
+    size: int
+    dtype: str
+
+    @nn.compact
+    def __call__(self, x: Array, frames: Array, norm: Affine) -> tuple[Array, Array, Moments]:
+        if self.size < 3 or self.size % 2 == 0:
+            raise UserError(f"model.kernel_size is {self.size}; expected an odd size of 3 or more")
+        init = uniform(self.size**2 * x.shape[-1])
+        kernel = self.param("kernel", init, (self.size, self.size, x.shape[-1], self.filters))
+        bias = self.param("bias", init, (self.filters,))
+        return conv_layer(x, frames, Weights(norm, kernel, bias), self.dtype)
+
+
+def _dense_stack(x: Array, mask: Mask, sizes: Sequence[int], dtype: str, train: bool) -> Array:
+    for index, size in enumerate(sizes):
+        x = nn.relu(Dense(size, dtype, name=f"dense_{index}")(x))
         x = BatchNorm(name=f"dense_norm_{index}")(x, mask, train=train)
     return x
 
@@ -47,30 +76,25 @@ class Branch(nn.Module):
     filters: Sequence[int]
     kernel_size: int
     width: int
+    dtype: str
 
     @nn.compact
     def __call__(
         self, x: Float[Array, "batch channels frames bands"], frames: Array, train: bool
     ) -> tuple[Array, Array]:
-        x = jnp.moveaxis(x, 1, -1)
-        mask = frame_mask(frames, x.shape[1])
-        x = BatchNorm(feature_axes=2, name="input_norm")(x, mask, train=train)
+        x, size = jnp.moveaxis(x, 1, -1), x.shape[2]
+        norm = BatchNorm(name="input_norm").affine(
+            moments(x, frame_mask(frames, size)), train=train
+        )
         for index, filters in enumerate(self.filters):
-            init = uniform(self.kernel_size**2 * x.shape[-1])
-            x = nn.Conv(
-                filters,
-                (self.kernel_size, self.kernel_size),
-                strides=2,
-                padding=self.kernel_size // 2,
-                kernel_init=init,
-                bias_init=init,
-                name=f"conv_{index}",
-            )(x)
-            frames = (frames + 1) // 2
-            mask = frame_mask(frames, x.shape[1])
-            x = BatchNorm(name=f"conv_norm_{index}")(nn.relu(x), mask, train=train)
-        x = x.swapaxes(2, 3).reshape(*x.shape[:2], -1)  # Filter-major.
-        return _dense_stack(x, mask, self.width, 2, train), frames
+            conv = Conv2D(filters, self.kernel_size, self.dtype, name=f"conv_{index}")
+            x, frames, batch = conv(x, frames, norm)
+            norm = BatchNorm(name=f"conv_norm_{index}").affine(batch, train=train)
+            size = (size + 1) // 2
+        x = norm(x[:, :size]).swapaxes(2, 3).reshape(len(x), size, -1)  # Filter-major.
+        return _dense_stack(
+            x, frame_mask(frames, size), [self.width] * 2, self.dtype, train
+        ), frames
 
 
 class CRNN(nn.Module):
@@ -85,27 +109,20 @@ class CRNN(nn.Module):
     kernel_size: int
     width: int = 128
     head_offset: float = 0.0
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(
         self, features: Features, frames: Int[Array, " batch"], train: bool
     ) -> dict[str, Array]:
-        branches = [
-            Branch(self.filters, self.kernel_size, self.width, name=f"branch_{index}")(
-                x, frames, train
-            )
-            for index, x in enumerate(features)
-        ]
+        branch = functools.partial(Branch, self.filters, self.kernel_size, self.width, self.dtype)
+        branches = [branch(name=f"branch_{i}")(x, frames, train) for i, x in enumerate(features)]
         x, frames = jnp.concatenate([x for x, _ in branches], -1), branches[0][1]
-        x = _dense_stack(x, frame_mask(frames, x.shape[1]), self.width, 3, train).swapaxes(0, 1)
+        x = _dense_stack(x, frame_mask(frames, x.shape[1]), [self.width] * 3, self.dtype, train)
+        x = x.swapaxes(0, 1)
         for index in range(2):
             x = GRU(self.width, name=f"gru_{index}")(x)
         last = jnp.take_along_axis(x, jnp.maximum(frames - 1, 0)[None, :, None], axis=0)[0]
-        init = uniform(self.width)
-        head = nn.Dense(
-            self.num_outputs,
-            kernel_init=init,
-            bias_init=lambda *arguments: init(*arguments) + self.head_offset,
-            name="head",
-        )
-        return {"counts": nn.relu(head(last))}
+        return {
+            "counts": nn.relu(Dense(self.num_outputs, offset=self.head_offset, name="head")(last))
+        }

@@ -11,10 +11,11 @@ from acoustic_jax.features.frontend import Features
 from acoustic_jax.models.layers import (
     BatchNorm,
     Conv1D,
+    Dense,
     Mask,
     Standardize,
-    dense,
     frame_mask,
+    matmul,
     uniform,
     zero_padding,
 )
@@ -55,12 +56,15 @@ class Upsample(nn.Module):
     """A transposed convolution of width and stride 4, without a bias, as batch norm follows it."""
 
     features: int
+    dtype: str
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch frames channels"]) -> Array:
         # PyTorch takes a transposed convolution's fan-in from its outputs.
         kernel = self.param("kernel", uniform(4 * self.features), (x.shape[-1], 4, self.features))
-        return (x @ kernel.reshape(len(kernel), -1)).reshape(len(x), -1, self.features)
+        return matmul(x, kernel.reshape(len(kernel), -1), self.dtype).reshape(
+            len(x), -1, self.features
+        )
 
 
 class FrameCNN(nn.Module):
@@ -71,6 +75,7 @@ class FrameCNN(nn.Module):
     hidden: int = 1024
     dropout: float = 0.5
     frame_branch: bool = True
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(
@@ -83,7 +88,7 @@ class FrameCNN(nn.Module):
         frames = jnp.where(frames > 0, jnp.maximum(frames, _MIN_FRAMES), 0)
 
         for index, filters in enumerate(self.filters):
-            x = Conv1D(filters, width=4, padding=2, name=f"conv_{index}")(x)
+            x = Conv1D(filters, width=4, padding=2, dtype=self.dtype, name=f"conv_{index}")(x)
             frames += frames > 0
             x = BatchNorm(name=f"conv_norm_{index}")(x, frame_mask(frames, x.shape[1]), train=train)
             trunk = nn.relu(x), frames
@@ -91,9 +96,9 @@ class FrameCNN(nn.Module):
 
         x = _summarise(x, frame_mask(frames, x.shape[1]))
         for index in range(2):
-            x = nn.relu(dense(x, self.hidden, f"dense_{index}"))
+            x = nn.relu(Dense(self.hidden, self.dtype, name=f"dense_{index}")(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        outputs = {"clip_logits": dense(x, self.num_outputs, "clip_head")}
+        outputs = {"clip_logits": Dense(self.num_outputs, name="clip_head")(x)}
         if self.frame_branch:
             outputs["frame_logits"] = self._frame_logits(*trunk, size, train)
         return outputs
@@ -101,10 +106,10 @@ class FrameCNN(nn.Module):
     @nn.nowrap
     def _frame_logits(self, x: Array, frames: Array, size: int, train: bool) -> Array:
         for index, filters in enumerate(self.filters[-2::-1]):
-            x, frames = Upsample(filters, name=f"upsample_{index}")(x), 4 * frames
+            x, frames = Upsample(filters, self.dtype, name=f"upsample_{index}")(x), 4 * frames
             norm = BatchNorm(name=f"upsample_norm_{index}")
             x = nn.relu(norm(x, frame_mask(frames, x.shape[1]), train=train))
         # At some lengths the pools drop a clip's last few frames, which repeat the last output.
         source = jnp.minimum(jnp.arange(size) + _FRAME_OFFSET, jnp.maximum(frames - 1, 0)[:, None])
-        logits = dense(x, self.num_outputs, "frame_head")
+        logits = Dense(self.num_outputs, name="frame_head")(x)
         return jnp.take_along_axis(logits, source[..., None], axis=1)

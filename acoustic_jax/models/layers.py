@@ -1,5 +1,8 @@
 """Layers with PyTorch's initialisers and constants, which leave padding out."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
@@ -18,19 +21,32 @@ def zero_padding(x: Float[Array, "batch frames ..."], mask: Mask) -> Array:
     return jnp.where(mask.reshape(mask.shape + (1,) * (x.ndim - 2)), x, 0)
 
 
-def uniform(fan_in: int) -> nn.initializers.Initializer:
+def uniform(fan_in: int, offset: float = 0.0) -> Callable[[Array, tuple[int, ...]], Array]:
     """PyTorch's default for kernels and biases: uniform within 1 / sqrt(fan_in) of zero."""
-
-    def initialise(key, shape, dtype=jnp.float32, out_sharding=None):  # type: ignore[no-untyped-def]
-        return jax.random.uniform(key, shape, dtype, -(fan_in**-0.5), fan_in**-0.5)
-
-    return initialise
+    low, high = offset - fan_in**-0.5, offset + fan_in**-0.5
+    return lambda key, shape: jax.random.uniform(key, shape, minval=low, maxval=high)
 
 
-def dense(x: Array, features: int, name: str) -> Array:
-    """Adds a dense layer to the calling module."""
-    init = uniform(x.shape[-1])
-    return nn.Dense(features, kernel_init=init, bias_init=init, name=name)(x)
+def matmul(x: Float[Array, "*rows n"], matrix: Float[Array, "n m"], dtype: str) -> Array:
+    """`x @ matrix`, multiplied in `dtype`. With one axis of rows, its gradient copies nothing."""
+    product = x.reshape(-1, x.shape[-1]).astype(dtype) @ matrix.astype(dtype)
+    return product.astype(x.dtype).reshape(*x.shape[:-1], -1)
+
+
+class Dense(nn.Module):
+    """Initial values are within 1 / sqrt(`fan_in` or the inputs) of 0, or for biases of `offset`."""
+
+    features: int
+    dtype: str = "float32"
+    fan_in: int | None = None
+    offset: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        fan_in = self.fan_in or x.shape[-1]
+        kernel = self.param("kernel", uniform(fan_in), (x.shape[-1], self.features))
+        bias = self.param("bias", uniform(fan_in, self.offset), (self.features,))
+        return matmul(x, kernel, self.dtype) + bias
 
 
 class Conv1D(nn.Module):
@@ -40,6 +56,7 @@ class Conv1D(nn.Module):
     width: int
     padding: int
     dilation: int = 1
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch frames channels"]) -> Array:
@@ -49,15 +66,34 @@ class Conv1D(nn.Module):
         x = jnp.pad(x, [(0, 0), (self.padding, self.padding), (0, 0)])
         frames = x.shape[1] - (self.width - 1) * self.dilation
         taps = [x[:, tap * self.dilation :][:, :frames] for tap in range(self.width)]
-        return jnp.concatenate(taps, -1) @ kernel.reshape(fan_in, self.features)
+        return matmul(jnp.concatenate(taps, -1), kernel.reshape(fan_in, -1), self.dtype)
 
 
-def moments(x: Array, mask: Mask, feature_axes: int) -> tuple[Array, Array, Array]:
-    """The count, mean and biased variance of the real frames, for each feature."""
-    axes = tuple(range(x.ndim - feature_axes))
-    count = mask.sum().astype(x.dtype) * (x[(0, 0)].size // x[(0,) * len(axes)].size)
-    mean = zero_padding(x, mask).sum(axes) / jnp.maximum(count, 1)
-    return count, mean, jnp.square(zero_padding(x - mean, mask)).sum(axes) / jnp.maximum(count, 1)
+class Moments(NamedTuple):
+    """How many values each feature has, and their mean and biased variance."""
+
+    number: Array
+    mean: Array
+    var: Array
+
+
+def moments(x: Float[Array, "batch frames *features"], mask: Mask) -> Moments:
+    """Of the real frames."""
+    count = mask.sum().astype(x.dtype)
+    mean = zero_padding(x, mask).sum((0, 1)) / jnp.maximum(count, 1)
+    squares = jnp.square(zero_padding(x - mean, mask)).sum((0, 1))
+    return Moments(count, mean, squares / jnp.maximum(count, 1))
+
+
+class Affine(NamedTuple):
+    """A norm as a function. `centre` is there to keep digits, and takes no gradient."""
+
+    centre: Array
+    scale: Array
+    shift: Array
+
+    def __call__(self, x: Array) -> Array:
+        return (x - lax.stop_gradient(self.centre)) * self.scale + self.shift
 
 
 class BatchNorm(nn.Module):
@@ -66,24 +102,31 @@ class BatchNorm(nn.Module):
     As in PyTorch and unlike linen's, the running variance is the unbiased one.
     """
 
-    feature_axes: int = 1
     momentum: float = 0.1
     epsilon: float = 1e-5
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch frames ..."], mask: Mask, *, train: bool) -> Array:
-        shape = x.shape[-self.feature_axes :]
+    def affine(self, batch: Moments, *, train: bool) -> Affine:
+        """The norm of a batch with these moments, for a caller that applies it itself."""
+        shape = batch.mean.shape
         scale = self.param("scale", nn.initializers.ones, shape)
         bias = self.param("bias", nn.initializers.zeros, shape)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape)
         mean, var = running_mean.value, running_var.value
         if train:
-            count, mean, var = moments(x, mask, self.feature_axes)
+            count, mean, var = batch
             unbiased = var * count / jnp.maximum(count - 1, 1)
             running_mean.value += self.momentum * (mean - running_mean.value)
             running_var.value += self.momentum * (unbiased - running_var.value)
-        return zero_padding((x - mean) * (scale * lax.rsqrt(var + self.epsilon)) + bias, mask)
+        scale *= lax.rsqrt(var + self.epsilon)
+        centre = lax.stop_gradient(mean)  # The mean's gradient flows through the shift.
+        return Affine(centre, scale, bias - (mean - centre) * scale)
+
+    def __call__(
+        self, x: Float[Array, "batch frames features"], mask: Mask, *, train: bool
+    ) -> Array:
+        return zero_padding(self.affine(moments(x, mask), train=train)(x), mask)
 
 
 class Standardize(nn.Module):
@@ -98,7 +141,7 @@ class Standardize(nn.Module):
         mean = self.variable("input_stats", "mean", jnp.zeros, x.shape[-1:])
         var = self.variable("input_stats", "var", jnp.ones, x.shape[-1:])
         if self.is_mutable_collection("input_stats") and not self.is_initializing():
-            batch_count, batch_mean, batch_var = moments(x, mask, 1)
+            batch_count, batch_mean, batch_var = moments(x, mask)
             count.value += batch_count
             share, shift = batch_count / jnp.maximum(count.value, 1), batch_mean - mean.value
             mean.value += share * shift

@@ -9,8 +9,8 @@ from jaxtyping import Array, Int
 from acoustic_jax.features.frontend import Features
 from acoustic_jax.models.layers import (
     Conv1D,
+    Dense,
     Standardize,
-    dense,
     frame_mask,
     zero_padding,
 )
@@ -25,6 +25,7 @@ class RateCounter(nn.Module):
     num_outputs: int
     width: int = 48
     dilations: Sequence[int] = (1, 2, 4, 8, 16, 1)
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(
@@ -34,9 +35,9 @@ class RateCounter(nn.Module):
         directions = features[1].swapaxes(1, 2).reshape(*levels.shape[:2], -1)
         mask = frame_mask(frames, levels.shape[1])
         x = Standardize(name="standardize")(jnp.concatenate([levels, directions], -1), mask)
-        x = zero_padding(dense(x, self.width, "embed"), mask)
+        x = zero_padding(Dense(self.width, self.dtype, name="embed")(x), mask)
         for index, dilation in enumerate(self.dilations):
-            y = Conv1D(self.width, 3, padding=dilation, dilation=dilation, name=f"conv_{index}")(x)
+            y = Conv1D(self.width, 3, dilation, dilation, self.dtype, name=f"conv_{index}")(x)
             # Not batch norm, whose statistics would make a count depend on the batch's traffic.
             x += zero_padding(nn.relu(nn.LayerNorm(name=f"conv_norm_{index}")(y)), mask)
         logits = nn.Dense(self.num_outputs, kernel_init=nn.initializers.zeros, name="head")(x)

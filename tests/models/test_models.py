@@ -70,13 +70,13 @@ def test_padding_does_not_reach_the_batch_statistics(name):
 
 def test_batch_norm_by_its_formula():
     x, frames = (
-        np.random.default_rng(0).normal(50, 2, (3, 7, 5, 2)).astype("f"),
+        np.random.default_rng(0).normal(50, 2, (3, 7, 2)).astype("f"),
         np.array([7, 3, 0]),
     )
     mask, norm = frame_mask(frames, 7), BatchNorm()
     variables = norm.init(jax.random.key(0), x, mask, train=False)
     y, updated = norm.apply(variables, x, mask, train=True, mutable=["batch_stats"])
-    real = np.float64(x[mask]).reshape(-1, 2)
+    real = np.float64(x[mask])
     assert_allclose(y[mask], (x[mask] - real.mean(0)) / np.sqrt(real.var(0) + 1e-5), atol=1e-4)
     assert_allclose(updated["batch_stats"]["mean"], 0.1 * real.mean(0), rtol=1e-5)
     assert_allclose(updated["batch_stats"]["var"], 0.9 + 0.1 * real.var(0, ddof=1), rtol=1e-5)

@@ -1,0 +1,1 @@
+"""Speed beside PyTorch, measured in one run."""
