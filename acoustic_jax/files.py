@@ -8,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+from acoustic_jax.errors import UserError
+
 
 def cache_dir() -> Path:
     """The folder for prepared datasets and compiled code. It is always safe to delete."""
@@ -15,10 +17,15 @@ def cache_dir() -> Path:
     return Path(folder).expanduser().resolve()
 
 
+def check_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder}: exists and is not empty; choose a new folder")
+
+
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a scratch path for a file or folder, which becomes `path` if the block succeeds."""
-    if path.is_char_device() or path.is_fifo():  # Such as /dev/stdout, which must not be replaced.
+    if path.is_fifo() or path.parent in (Path("/dev"), Path("/dev/fd")):  # Streams stay in place.
         yield path
         return
     path = path.resolve()

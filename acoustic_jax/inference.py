@@ -86,8 +86,11 @@ class Predictor:
     ) -> tuple[str, np.ndarray, np.ndarray]:
         """A split's name, scores and targets: by default the test split's, or else validation's."""
         config = self.run.config
-        corpus = read_corpus(config.task, Path(root or config.data.root).expanduser())
-        fold = config.data.fold if corpus.folds else None
+        if not (root := root or config.data.root):
+            raise UserError("imported weights have no data of their own; name some with --root")
+        corpus = read_corpus(config.task, Path(root).expanduser())
+        fold = min(corpus.folds, default=None) if config.data.fold is None else config.data.fold
+        fold = fold if corpus.folds else None
         splits = split_corpus(corpus, fold, config.data.val_fraction)
         split = split or ("test" if "test" in splits else "val")
         clips = choose(splits, split, f"the split of {corpus.root}")

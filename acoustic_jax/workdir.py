@@ -27,7 +27,7 @@ class Run:
     """What a workdir records beside its checkpoints.
 
     Attributes:
-      config: the resolved config.
+      config: the resolved config. Imported weights have no `data.root`.
       classes: the names of the model's outputs.
       clip_samples: the median length of the training clips.
       data_digest: a hash of the training and validation clips' names and labels.
@@ -63,7 +63,7 @@ def read_run(workdir: Path) -> Run:
         if record["format_version"] != FORMAT_VERSION:
             raise ValueError(f"format {record['format_version']} needs a newer acoustic-jax")
         config = as_config(record["config"])
-        config.data.root = str(workdir / config.data.root)
+        config.data.root = config.data.root and str(workdir / config.data.root)
         return Run(config, tuple(record["classes"]), record["clip_samples"], record["data_digest"])
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path}: cannot be read: {error}") from error

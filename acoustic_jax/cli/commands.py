@@ -79,3 +79,24 @@ def score(arguments: Namespace) -> None:
     from acoustic_jax.tasks.scoring import SCORERS
 
     _print(SCORERS[arguments.task](arguments.reference, arguments.predictions), arguments)
+
+
+def import_torch(arguments: Namespace) -> None:
+    from acoustic_jax.interop.convert import import_checkpoint
+
+    run = import_checkpoint(
+        arguments.checkpoint,
+        arguments.workdir,
+        arguments.config,
+        arguments.overrides,
+        arguments.classes,
+    )
+    print(
+        f"Imported a {run.config.model.name} for {', '.join(run.classes)} to {arguments.workdir}."
+    )
+
+
+def export_torch(arguments: Namespace) -> None:
+    from acoustic_jax.interop.convert import export_state_dict
+
+    export_state_dict(arguments.workdir, arguments.out)

@@ -21,6 +21,11 @@ Any key of the config can be set as --config.KEY=VALUE. Every config has:
 example:
   acoustic-jax train --config counting_default --workdir runs/a --config.data.root=site
 """
+_IMPORT_HELP = """\
+Takes the DCASE 2024 Task 10 baseline's checkpoints, and state dicts of the models in
+experiments/torch_reference. No code in the file is run, and PyTorch is not needed. Layer sizes are
+read from the weights; set anything else that is not as published with --config.KEY=VALUE.
+"""
 
 
 def _path(text: str) -> Path:
@@ -102,6 +107,23 @@ def build_parser() -> argparse.ArgumentParser:
     add("--reference", **file, help="the true labels, such as val.csv or manifest.csv")
     add("--predictions", **file, help="as `predict` writes them, in any order")
     add("--json", **as_json)
+
+    add = command("import-torch", "make a workdir from PyTorch weights", _IMPORT_HELP)
+    add("checkpoint", type=_path, metavar="CHECKPOINT", help="a Lightning checkpoint or state dict")
+    add("--workdir", **folder, required=True, help="a new folder, to predict or fine-tune from")
+    add("--config", help="needed for FrameCNN: scene_framecnn or events_framecnn")
+    add(
+        "--classes",
+        nargs="+",
+        metavar="NAME",
+        help="FrameCNN's outputs, in order (default: 0 1 ...)",
+    )
+
+    add = command(
+        "export-torch", "write a run's best weights as a PyTorch state dict (needs torch)"
+    )
+    add("--workdir", **folder, required=True, help="a run of a CRNN or FrameCNN")
+    add("--out", **file, help="a new file, for `torch.load`")
     return parser
 
 
@@ -125,12 +147,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    configurable = bool(argv) and argv[0] in ("train", "import-torch")
     try:
-        rest, overrides = _take_overrides(argv) if list(argv[:1]) == ["train"] else (argv, {})
+        rest, overrides = _take_overrides(argv) if configurable else (argv, {})
         arguments = build_parser().parse_args(rest, argparse.Namespace(overrides=overrides))
         from acoustic_jax.cli import commands
 
-        getattr(commands, arguments.command)(arguments)
+        getattr(commands, arguments.command.replace("-", "_"))(arguments)
     except (UserError, OSError) as error:
         print(f"acoustic-jax: error: {error}", file=sys.stderr)
         return 1

@@ -18,7 +18,7 @@ Spectrum = Complex[Array, "*channels frames bins"]
 Transform = Callable[[Spectrum], PyTree]
 
 # Windowed samples in a block on a CPU: the block and what is made from it then stay in cache.
-_BLOCK_SAMPLES = 2**18
+_BLOCK_SAMPLES = 2**19
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,6 +13,7 @@ from acoustic_jax.features.framing import Framing, Spectrum, map_spectrum
 FLOOR = 1e-10
 # A bin with no more power than this is zero. Below it, the gradient of 1/|X| overflows float32.
 ZERO_POWER = 1e-24
+_BANDS_IN_GROUP = 32
 
 
 def project(x: Array, matrix: np.ndarray) -> Array:
@@ -65,8 +66,16 @@ def log_mel_of(spectrum: Spectrum, filters: np.ndarray, magnitude: bool, compres
     compress = choose(
         {"db": decibels, "log1p": lambda x: jnp.log1p(10_000 * x)}, compression, "the compression"
     )
-    power = power_of(spectrum)
-    return compress(project(power * inverse_magnitude(power) if magnitude else power, filters))
+    # Each triangle covers few bins, so a group of bands needs only its own part of the spectrum.
+    groups = []
+    for group in np.array_split(filters, -(-filters.shape[1] // _BANDS_IN_GROUP), axis=1):
+        used = np.flatnonzero(group.any(1))
+        bins = slice(used[0], used[-1] + 1) if len(used) else slice(1)
+        power = power_of(spectrum[..., bins])
+        groups.append(
+            project(power * inverse_magnitude(power) if magnitude else power, group[bins])
+        )
+    return compress(jnp.concatenate(groups, -1))
 
 
 @functools.partial(jax.jit, static_argnames=("n_fft", "hop", "padding"))

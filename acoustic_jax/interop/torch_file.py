@@ -24,7 +24,9 @@ _DTYPES = {
 
 
 class _Inert:
-    """Stands in for every class and function that the file names, and ignores all it is given."""
+    """Stands in for every class and function that the file names, and only keeps its state."""
+
+    state: Any = None
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         pass
@@ -32,7 +34,10 @@ class _Inert:
     def __call__(self, *arguments: Any) -> "_Inert":
         return self
 
-    __setstate__ = __setitem__ = append = extend = add = __call__
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    __setitem__ = append = extend = add = __call__
 
 
 def _tensor(storage: Any, offset: int, shape: Any, strides: Any, *_: Any) -> Any:
@@ -66,8 +71,18 @@ class _Unpickler(pickle.Unpickler):
         return np.frombuffer(self.read(key), _DTYPES[kind]) if kind in _DTYPES else _Inert()
 
 
-def read_state_dict(path: Path) -> dict[str, np.ndarray]:
-    """The tensors of a state dict, or of a Lightning checkpoint's `state_dict`."""
+def _settings(value: Any, depth: int = 4) -> Any:
+    """Turns OmegaConf's mappings and leaves into plain ones."""
+    if isinstance(value, _Inert):
+        state = value.state if isinstance(value.state, dict) else {}
+        value = state.get("_content", state.get("_val"))
+    if isinstance(value, dict) and depth:
+        return {key: _settings(item, depth - 1) for key, item in value.items()}
+    return value
+
+
+def read_checkpoint(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The tensors of a state dict or a Lightning checkpoint, and the latter's hyperparameters."""
     if not path.is_file():
         raise UserError(f"{path}: no such file")
     try:
@@ -80,12 +95,12 @@ def read_state_dict(path: Path) -> dict[str, np.ndarray]:
             content = _Unpickler(archive, names[0]).load()
     except Exception as error:  # A damaged pickle may raise anything.
         raise UserError(f"{path}: not a checkpoint of PyTorch 1.6 or later: {error}") from error
-    if isinstance(content, dict):
-        content = content.get("state_dict", content)
-    items = content.items() if isinstance(content, dict) else ()
+    content = content if isinstance(content, dict) else {}
+    state, settings = content.get("state_dict", content), _settings(content.get("hyper_parameters"))
+    items = state.items() if isinstance(state, dict) else ()
     tensors = {str(key): value for key, value in items if isinstance(value, np.ndarray)}
     if not tensors:
         raise UserError(
             f"{path}: holds no state dict; save one with torch.save(model.state_dict())"
         )
-    return tensors
+    return tensors, settings if isinstance(settings, dict) else {}

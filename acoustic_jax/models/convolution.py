@@ -18,7 +18,7 @@ from jaxtyping import Array, Float, Int
 from acoustic_jax.models.layers import Affine, Moments, frame_mask, matmul, zero_padding
 from acoustic_jax.sharding import per_device
 
-_BLOCK_POSITIONS = 4096  # Output frames times bands.
+_BLOCK_POSITIONS = 10_000  # Output frames times bands.
 
 
 class Weights(NamedTuple):

@@ -34,7 +34,7 @@ def matmul(x: Float[Array, "*rows n"], matrix: Float[Array, "n m"], dtype: str) 
 
 
 class Dense(nn.Module):
-    """Initial values are within 1 / sqrt(`fan_in` or the inputs) of 0, or for biases of `offset`."""
+    """Initialised for `fan_in` inputs if that is given, with `offset` added to the bias."""
 
     features: int
     dtype: str = "float32"

@@ -15,8 +15,7 @@ from acoustic_jax.data.audio import map_files
 from acoustic_jax.data.corpus import SPLITS
 from acoustic_jax.data.site import LABELS, MICROPHONES, SAMPLE_RATE
 from acoustic_jax.data.tables import write_table
-from acoustic_jax.errors import UserError
-from acoustic_jax.files import atomic
+from acoustic_jax.files import atomic, check_unused
 from acoustic_jax.simulation import sources
 from acoustic_jax.simulation.propagation import pass_by
 from acoustic_jax.simulation.traffic import Site, Vehicle, draw_traffic
@@ -70,8 +69,7 @@ def write_site(
     out: Path, site: Site, sizes: Mapping[str, int], seed: int, seconds: float = CLIP_SECONDS
 ) -> None:
     """Writes `sizes[split]` clips for each split, each drawn from the seed and its number alone."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out}: exists and is not empty; choose a new folder")
+    check_unused(out)
 
     def write_clip(folder: Path, split: str, number: int) -> list[object]:
         rng = np.random.default_rng([seed, SPLITS.index(split), number])

@@ -1,4 +1,4 @@
-"""Each row's work in PyTorch: "published", "careful", or "compiled" (careful with torch.compile)."""
+"""Each row's work in PyTorch: "published", "careful", or "compiled" (careful, compiled)."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The features in PyTorch, as `[batch, channels, bands, frames]`, in two forms with equal results."""
+"""The features in PyTorch, as `[batch, channels, bands, frames]`, in two equal forms."""
 
 import itertools
 
@@ -18,7 +18,9 @@ class Features(nn.Module):
     window: Tensor
     filters: Tensor
 
-    def __init__(self, config: ConfigDict, careful: bool = False) -> None:
+    def __init__(
+        self, config: ConfigDict, careful: bool = False, dtype: torch.dtype = torch.float32
+    ) -> None:
         super().__init__()
         self.config, self.careful = config.to_dict(), careful
         self.pairs = list(itertools.combinations(range(config.channels), 2))
@@ -29,9 +31,10 @@ class Features(nn.Module):
             n_mels=config.get("n_mels", 1),
             htk=htk,
             norm=None if htk else "slaney",
+            dtype=float,
         )
-        self.register_buffer("filters", torch.from_numpy(filters))
-        self.register_buffer("window", torch.hann_window(config.n_fft))
+        self.register_buffer("filters", torch.tensor(filters, dtype=dtype))
+        self.register_buffer("window", torch.hann_window(config.n_fft, dtype=dtype))
 
     def stft(self, samples: Tensor) -> Tensor:
         hop, padding = self.config["hop"], self.config["padding"]

@@ -8,6 +8,8 @@ from ml_collections import ConfigDict
 from torch import Tensor, nn
 from torch.nn import functional
 
+from experiments.torch_reference.features import Features
+
 
 class Block(nn.Module):
     """A convolution or a dense layer, then ReLU, then batch norm."""
@@ -56,6 +58,9 @@ class CRNN(nn.Module):
         self.merger_td = nn.Sequential(*_dense_blocks(2 * width, width, width, width))
         self.recurrent = nn.GRU(width, width, num_layers=2, batch_first=True)
         self.regression = nn.Sequential(nn.Linear(width, 4), nn.ReLU())
+        if "log_mel" in features.names:  # The organisers' checkpoints hold their mel filters.
+            self.logmel = nn.Sequential(nn.Module())
+            self.logmel[0].register_buffer("fb", Features(features).filters.T.contiguous())
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         self.to(memory_format=self.layout)  # type: ignore[call-overload]
 
