@@ -101,7 +101,7 @@ def import_checkpoint(
     overrides: Mapping[str, Any] | None = None,
     classes: Sequence[str] | None = None,
 ) -> Run:
-    """Makes a workdir from a checkpoint of the organisers' baseline, or a reference's state dict."""
+    """Makes a workdir from the organisers' baseline's checkpoint, or a reference's state dict."""
     check_unused(workdir)
     state, settings = read_checkpoint(path)
     # `torch.compile` and `DistributedDataParallel` put their own names in the keys.

@@ -37,7 +37,7 @@ class Dense(nn.Module):
     """Initialised for `fan_in` inputs if that is given, with `offset` added to the bias."""
 
     features: int
-    dtype: str = "float32"
+    dtype: str | None = None  # Of the product; by default that of the inputs.
     fan_in: int | None = None
     offset: float = 0.0
 
@@ -46,7 +46,7 @@ class Dense(nn.Module):
         fan_in = self.fan_in or x.shape[-1]
         kernel = self.param("kernel", uniform(fan_in), (x.shape[-1], self.features))
         bias = self.param("bias", uniform(fan_in, self.offset), (self.features,))
-        return matmul(x, kernel, self.dtype) + bias
+        return matmul(x, kernel, self.dtype or x.dtype.name) + bias
 
 
 class Conv1D(nn.Module):

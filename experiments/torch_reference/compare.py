@@ -13,9 +13,10 @@ import numpy as np
 import optax
 import torch
 from flax.traverse_util import unflatten_dict
+from ml_collections import ConfigDict
 from tabulate import tabulate
 
-from acoustic_jax.config import load_config, resolve
+from acoustic_jax.config import as_config, load_config
 from acoustic_jax.data.batch import Batch
 from acoustic_jax.interop.state_dict import from_state_dict, to_state_dict
 from acoustic_jax.tasks.system import System
@@ -25,100 +26,116 @@ from experiments.torch_reference import training
 from experiments.torch_reference.features import Features
 from experiments.torch_reference.models import build_model
 
-CONFIGS = (
-    "counting_baseline",
-    "counting_matching",
-    "counting_matching:mel_gcc_matching",
-    "scene_framecnn",
-    "events_framecnn",
-)
+CONFIGS = ("counting_baseline", "counting_matching", "scene_framecnn", "events_framecnn")
 STEPS, CLIPS, SECONDS = 10, 4, 3
 
-
-def error(ours: Any, theirs: Any) -> float:
-    if isinstance(theirs, Mapping):
-        return max(error(ours[key], value) for key, value in theirs.items())
-    theirs = np.asarray(theirs.detach() if isinstance(theirs, torch.Tensor) else theirs, np.float64)
-    return float(np.linalg.norm(np.asarray(ours) - theirs) / np.linalg.norm(theirs))
+Results = dict[str, Any]
 
 
-def _batch(system: System, seed: int, dtype: str) -> Batch:
+def errors(ours: Results, theirs: Results) -> dict[str, float]:
+    def worst(a: Any, b: Any) -> float:
+        if isinstance(b, Mapping):
+            return float(np.max([worst(a[key], value) for key, value in b.items()]))
+        b = np.asarray(b, np.float64)
+        return float(np.linalg.norm(np.asarray(a) - b) / np.linalg.norm(b))
+
+    return {name: worst(ours[name], value) for name, value in theirs.items()}
+
+
+def comparable_config(name: str) -> ConfigDict:
+    """The config at the lower of its published rates, as a batch of four diverges at SGD's 0.1."""
+    config = load_config(name)
+    config.optimizer.learning_rate = min(config.optimizer.default_rates.values())
+    config.optimizer.schedule = "constant"
+    if "dropout" in config.model:
+        config.model.dropout = 0.0  # The two libraries cannot draw the same masks.
+    return config
+
+
+def _batch(config: ConfigDict, seed: int, dtype: str) -> Batch:
     """Noise whose level changes from clip to clip and over time."""
-    rng, length = np.random.default_rng(seed), SECONDS * system.frontend.sample_rate
+    rng, length = np.random.default_rng(seed), SECONDS * config.features.sample_rate
     levels = np.repeat(rng.uniform(0.01, 0.2, (CLIPS, 1, 10)), length // 10, -1)
-    samples = levels * rng.normal(size=(CLIPS, system.frontend.channels, length))
-    counting = system.frontend.channels > 1
+    samples = np.float32(levels * rng.normal(size=(CLIPS, config.features.channels, length)))
+    counting = config.task == "counting"
     targets = rng.poisson(1.5, (CLIPS, 4)) if counting else np.eye(4)[rng.integers(0, 4, CLIPS)]
     return Batch(samples.astype(dtype), np.full(CLIPS, length), targets.astype(dtype))
 
 
-def compare(name: str, dtype: str = "float32") -> dict[str, float]:
-    """The errors on one batch, and after training on `STEPS` of them with the config's optimiser."""
-    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
-        return _compare(name, dtype)
-
-
-def _compare(name: str, dtype: str) -> dict[str, float]:
-    config = resolve(load_config(name, {"data.root": "."}))
-    config.model.dtype, config.optimizer.schedule = dtype, "constant"
-    if "dropout" in config.model:
-        config.model.dropout = 0.0  # The two libraries cannot draw the same masks.
-    system, key = System.from_config(config, "abcd"), jax.random.key(0)
-    # A trace that forgets at once holds the last gradients, which spares a second compilation.
-    learner = Learner(
-        system, optax.chain(optax.trace(0.0), make_optimizer(config.optimizer, STEPS))
-    )
-
+def _initial_model(config: ConfigDict) -> torch.nn.Module:
     torch.manual_seed(0)
     model = build_model(config, 4)
-    for label, tensor in model.state_dict().items():
-        if tensor.ndim == 1 and (label.endswith(("mean", "var")) or "norm" in label):
+    for name, tensor in model.state_dict().items():
+        if tensor.ndim == 1 and (name.endswith(("mean", "var", "0.bias")) or "norm" in name):
             tensor += 0.3 * torch.rand_like(tensor)  # Zeros and ones would hide a mix-up.
-    shapes = jax.eval_shape(system.init, key)
-    variables = from_state_dict(
-        system, shapes, {k: v.numpy() for k, v in model.state_dict().items()}
-    )
-    variables = jax.tree.map(lambda x: jax.numpy.array(x, dtype), variables)
-    features = Features(config.features, dtype=getattr(torch, dtype))
-    model.to(getattr(torch, dtype))
+    return model
 
-    batch = _batch(system, 0, dtype)
-    ours, theirs = system.model_inputs(*batch[:2]), features(torch.tensor(batch.inputs))
-    errors = {
-        "features": max(error(a, b.mT) for a, b in zip(ours[0], theirs, strict=True)),
-        "outputs": error(jax.jit(system.apply)(variables, *ours), model.eval()(theirs)),
+
+def run_torch(config: ConfigDict, dtype: str) -> Results:
+    model = _initial_model(config).to(getattr(torch, dtype))
+    features = Features(config.features, dtype=getattr(torch, dtype))
+    batches = [_batch(config, step, dtype) for step in range(STEPS)]
+    data = [(features(torch.tensor(b.inputs)), torch.tensor(b.targets)) for b in batches]
+    with torch.no_grad():
+        outputs = model.eval()(data[0][0])
+    optimizer = training.make_optimizer(config.optimizer, model.train())
+    losses = [training.train_step(config, model, optimizer, *data[0])]
+    gradients = {name: weight.grad for name, weight in model.named_parameters()}
+    losses += [training.train_step(config, model, optimizer, *batch) for batch in data[1:]]
+    return {
+        "features": {index: x.mT for index, x in enumerate(data[0][0])},
+        "outputs": outputs,
+        "loss": losses[0],
+        "gradients": gradients,
+        "later losses": dict(enumerate(losses)),
+        "final weights": {name: weight.detach() for name, weight in model.named_parameters()},
+        "final statistics": {name: x for name, x in model.named_buffers() if "running" in name},
     }
 
-    optimizer = training.make_optimizer(config.optimizer, model.train())
-    state, curves = State(variables, learner.optimizer.init(learner.trainable(variables))), []
-    for step in range(STEPS):
-        batch = _batch(system, step, dtype)
-        state, losses = train_step(learner, state, batch, key, step)
-        inputs, targets = features(torch.tensor(batch.inputs)), torch.tensor(batch.targets)
-        curves.append(
-            (losses["loss"], training.train_step(config, model, optimizer, inputs, targets))
-        )
-        if step == 0:
-            errors["loss"] = error(*curves[0])
-            errors["gradients"] = error(
-                to_state_dict(system, {"params": unflatten_dict(state.opt_state[0].trace)}),
-                {label: weight.grad for label, weight in model.named_parameters()},
-            )
-    trained = to_state_dict(system, state.variables)
-    statistics = {label: x for label, x in model.named_buffers() if "running" in label}
-    return errors | {
-        f"losses, {STEPS} steps": max(error(*pair) for pair in curves),
-        f"weights, {STEPS} steps": error(trained, dict(model.named_parameters())),
-        f"batch norm, {STEPS} steps": error(trained, statistics),
+
+def run_jax(config: ConfigDict, dtype: str) -> Results:
+    config = as_config(config)
+    config.model.dtype = dtype
+    system, key = System.from_config(config, "abcd"), jax.random.key(0)
+    # A trace that forgets at once holds the last gradients, which spares a second compilation.
+    learner = Learner(system, optax.chain(optax.trace(0), make_optimizer(config.optimizer, STEPS)))
+    weights = {name: x.numpy() for name, x in _initial_model(config).state_dict().items()}
+    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
+        variables = from_state_dict(system, jax.eval_shape(system.init, key), weights)
+        variables = jax.tree.map(lambda x: x.astype(dtype), variables)
+        features, frames = system.model_inputs(*_batch(config, 0, dtype)[:2])
+        results = {
+            "features": features,
+            "outputs": jax.jit(system.apply)(variables, features, frames),
+        }
+        state: Any = State(variables, jax.jit(learner.optimizer.init)(learner.trainable(variables)))
+        losses = []
+        for step in range(STEPS):
+            state, parts = train_step(learner, state, _batch(config, step, dtype), key, step)
+            losses.append(parts["loss"])
+            if step == 0:
+                gradients = unflatten_dict(jax.tree.map(np.array, state.opt_state[0].trace))
+                results["gradients"] = to_state_dict(system, {"params": gradients})
+        final = to_state_dict(system, state.variables)
+    return results | {
+        "loss": losses[0],
+        "later losses": losses,
+        "final weights": final,
+        "final statistics": final,
     }
 
 
 def main() -> None:
-    rows = [
-        {"config": name, "dtype": dtype} | compare(name, dtype)
-        for dtype in ("float32", "float64")
-        for name in CONFIGS
-    ]
+    rows = []
+    for name in CONFIGS:
+        config = comparable_config(name)
+        single, double = run_torch(config, "float32"), run_torch(config, "float64")
+        for pair, ours, theirs in (
+            ("JAX, PyTorch: float64", run_jax(config, "float64"), double),
+            ("JAX, PyTorch: float32", run_jax(config, "float32"), single),
+            ("PyTorch: float32, float64", single, double),
+        ):
+            rows.append({"config": name, "compared": pair} | errors(ours, theirs))
     print(tabulate(rows, "keys", "github", floatfmt=".0e"))
 
 

@@ -27,7 +27,7 @@ def loss(config: ConfigDict, outputs: dict[str, Tensor], targets: Tensor) -> Ten
 
 
 def make_optimizer(config: ConfigDict, model: nn.Module) -> torch.optim.Optimizer:
-    rate, decay = config.default_rates.scratch, config.weight_decay
+    rate, decay = config.learning_rate or config.default_rates.scratch, config.weight_decay
     if config.name == "sgd":
         return torch.optim.SGD(model.parameters(), rate, config.momentum, weight_decay=decay)
     return torch.optim.Adam(model.parameters(), rate, weight_decay=decay)

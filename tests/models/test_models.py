@@ -108,3 +108,18 @@ def test_only_linen_modules_can_be_named():
     assert build_model("flax.linen:Dense", features=3).features == 3
     with pytest.raises(UserError, match="not a linen module"):
         build_model("builtins:dict")
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_bfloat16_is_near_float32(name):
+    exact, rough = (
+        make_system(name, SMALL[name] | {"model.dtype": d}) for d in ("float32", "bfloat16")
+    )
+    variables, samples = random_variables(exact), noise(exact, 2, 30_000)
+    variables["params"].get("head", {})["bias"] = np.full(4, 3, np.float32)
+    scores = [
+        system.task.scores(runner(system, False)(variables, samples, np.array([30_000] * 2))[0])
+        for system in (exact, rough)
+    ]
+    assert scores[1].dtype == np.float32
+    assert 0 < abs(scores[1] / scores[0] - 1).max() < 0.03
