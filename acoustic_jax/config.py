@@ -40,7 +40,7 @@ def shipped_configs() -> dict[str, Path]:
 
 def flatten(tree: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
     """The leaves of nested mappings, by their joined keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping | ConfigDict):
             flat |= {f"{key}{separator}{k}": v for k, v in flatten(value, separator).items()}

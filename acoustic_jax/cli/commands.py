@@ -76,7 +76,7 @@ def predict(arguments: Namespace) -> None:
 
 
 def score(arguments: Namespace) -> None:
-    from acoustic_jax.tasks.scoring import SCORERS
+    from acoustic_jax.scoring import SCORERS
 
     _print(SCORERS[arguments.task](arguments.reference, arguments.predictions), arguments)
 

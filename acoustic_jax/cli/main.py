@@ -1,6 +1,7 @@
 """The command line's arguments. It imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -143,6 +144,8 @@ def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Labels may be outside the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("acoustic_jax"), logging.StreamHandler(sys.stdout)
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -68,7 +68,7 @@ class ClipBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
 
     def _info(self) -> tfds.core.DatasetInfo:
         samples = np.zeros((1, self.frontend.channels, self.usual_length), self.dtype)
-        arrays = self.frontend.shapes(samples) if self.store_features else (samples,)
+        arrays: Any = self.frontend.shapes(samples) if self.store_features else (samples,)
         inputs = {
             str(index): tfds.features.Tensor(
                 shape=(x.shape[1], None, *x.shape[3:]), dtype=np.dtype(x.dtype), encoding="bytes"

@@ -85,7 +85,7 @@ def split_corpus(corpus: Corpus, fold: int | None, val_fraction: float) -> dict[
 
     Without validation clips, `val_fraction` of the training clips become them, by recording.
     """
-    if fold not in (corpus.folds or [None]):
+    if fold not in corpus.folds and (corpus.folds or fold is not None):
         found = f"the folds {listing(corpus.folds)}" if corpus.folds else "no folds"
         raise UserError(f"data.fold is {fold}, but {corpus.root} has {found}")
     splits: dict[str, list[Clip]] = {name: [] for name in SPLITS}

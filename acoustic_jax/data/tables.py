@@ -18,7 +18,13 @@ from acoustic_jax.files import atomic
 MAX_BYTES = 2**28
 _DELIMITERS = "\t;,|"
 _MAX_TITLE_ROWS = 20
-_SYNONYMS = {"file": "path", "filename": "path", "scene_label": "label", "event_label": "label"}
+_SYNONYMS = {
+    "file": "path",
+    "filename": "path",
+    "scene_label": "label",
+    "event_label": "label",
+    "recording_id": "recording",
+}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 

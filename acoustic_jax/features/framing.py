@@ -83,7 +83,7 @@ def _map_blocks(transform: Transform, framing: Framing, frames: int, clips: Arra
         first = jnp.minimum(position * size, frames - size)  # The last block overlaps.
 
         def place(output: Array, part: Array) -> Array:
-            start = (clip, *[0] * (part.ndim - 2), first, 0)
+            start: Any = (clip, *[0] * (part.ndim - 2), first, 0)
             return lax.dynamic_update_slice(output, part[None], start)
 
         return jax.tree.map(place, outputs, block(clip, first))

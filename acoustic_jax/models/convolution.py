@@ -47,7 +47,7 @@ def _patches(x: Float[Array, "rows bands channels"], taps: int) -> Array:
 def _convolve_rows(dtype: str, x: Array, real: Array, norm: Affine, kernel: Array) -> Array:
     """One block. Even and odd rows each meet every other tap, in a convolution of stride 1."""
     taps, bands, filters = len(kernel), x.shape[1], kernel.shape[-1]
-    size, total = len(x) // 2 - taps // 2, 0
+    size, total = len(x) // 2 - taps // 2, jnp.zeros((), x.dtype)
     for parity in (0, 1):
         half = kernel[parity::2]
         rows = slice(parity, 2 * (size + len(half) - 1), 2)
@@ -56,7 +56,7 @@ def _convolve_rows(dtype: str, x: Array, real: Array, norm: Affine, kernel: Arra
         columns = jnp.moveaxis(half, 0, 2).reshape(-1, len(half) * filters)
         z = matmul(_patches(part, taps), columns, dtype)
         total += sum(z[k : k + size, :, k * filters : (k + 1) * filters] for k in range(len(half)))
-    return jnp.asarray(total)
+    return total
 
 
 def _block_inputs(
@@ -88,8 +88,8 @@ def _activation_gradient(y: Array, dy: Array, d_sums: Array) -> Array:
 
 def _blocked(plan: _Plan, x: Array, frames: Array, weights: Weights) -> tuple[Array, Array]:
     def body(clip: Array, first: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        inputs = _block_inputs(plan, x, frames, len(weights.kernel), clip, first)
-        z = _convolve_rows(plan.dtype, *inputs, weights.norm, weights.kernel)
+        block, real = _block_inputs(plan, x, frames, len(weights.kernel), clip, first)
+        z = _convolve_rows(plan.dtype, block, real, weights.norm, weights.kernel)
         mask = frame_mask((frames[clip, None] + 1) // 2 - first, plan.size)
         y, sums = _activate(z[None], weights.bias, mask)
         return lax.dynamic_update_slice(carry[0], y, (clip, first, 0, 0)), carry[1].at[clip].add(

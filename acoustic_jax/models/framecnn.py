@@ -81,7 +81,7 @@ class FrameCNN(nn.Module):
     def __call__(
         self, features: Features, frames: Int[Array, " batch"], train: bool
     ) -> dict[str, Array]:
-        x = features[0][:, 0]
+        x = features[0].mean(1)
         size = x.shape[1]
         x = Standardize(name="standardize")(x, frame_mask(frames, size))
         x = jnp.pad(x, [(0, 0), (0, max(0, _MIN_FRAMES - size)), (0, 0)])

@@ -82,7 +82,7 @@ def restore(
     """Restores a training state shaped like the one given."""
     leaves, structure = jax.tree.flatten(opt_state)
     items = _restore(workdir, step, {"variables": variables, "optimizer": leaves}, sharding)
-    return items["variables"], structure.unflatten(items["optimizer"])
+    return items["variables"], jax.tree.unflatten(structure, items["optimizer"])
 
 
 def restore_best(workdir: Path, system: System, sharding: Any) -> Variables:

@@ -93,9 +93,11 @@ def train_and_evaluate(
 
 def _progress(config: ConfigDict, workdir: Path) -> list[Checkpoint]:
     """The checkpoints that this run has so far. Those of a different run are refused."""
-    saved = checkpoints.list_checkpoints(workdir) if (workdir / RUN_FILE).exists() else []
+    if not (workdir / RUN_FILE).exists():
+        return []
+    run, saved = read_run(workdir), checkpoints.list_checkpoints(workdir)
     if saved:
-        check_same_config(workdir, read_run(workdir).config, config)
+        check_same_config(workdir, run.config, config)
     return saved
 
 
@@ -119,7 +121,10 @@ def _starting_state(
     check_frozen(learner, shapes.variables)
     if saved:
         log.info("Resuming after epoch %d.", saved[-1].epoch)
-        return State(*checkpoints.restore(workdir, saved[-1].step, *shapes, everywhere))
+        variables, opt_state = shapes
+        return State(
+            *checkpoints.restore(workdir, saved[-1].step, variables, opt_state, everywhere)
+        )
     variables, opt_state = init_state(learner, key)
     if config.init_from:
         variables = transfer(Path(config.init_from), learner.system, variables, everywhere)
@@ -156,7 +161,7 @@ def _fit(
                 waited += time.perf_counter() - asked
                 state, loss = train_step(learner, state, _place(batch, mesh), key, step)
                 losses.append(loss)
-                sizes.append(np.count_nonzero(batch.lengths))
+                sizes.append(int(np.count_nonzero(batch.lengths)))
                 # Reading the loss of the step before keeps the device busy, and the host at most
                 # one batch ahead of it.
                 _check_finite(losses[max(0, len(losses) - 2)], "training", step)

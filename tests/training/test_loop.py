@@ -127,6 +127,9 @@ def test_an_existing_run_is_never_overwritten(site, counting_run, tmp_path):
     (tmp_path / "checkpoints").mkdir()
     with pytest.raises(UserError, match="another program's run"):
         train("counting_default", site, tmp_path)
+    (tmp_path / "run.json").write_text('{"mine": 1}')
+    with pytest.raises(UserError, match="cannot be read"):
+        train("counting_default", site, tmp_path)
 
 
 def test_resuming_on_changed_labels_is_refused(site, tmp_path):
