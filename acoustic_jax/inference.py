@@ -15,7 +15,7 @@ from tqdm import tqdm
 from acoustic_jax.data import audio
 from acoustic_jax.data.batch import pad_rows, pad_time, padded_length
 from acoustic_jax.data.corpus import split_corpus
-from acoustic_jax.errors import UserError, choose
+from acoustic_jax.errors import UserError, choose, listing
 from acoustic_jax.features.framing import as_float
 from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.base import Prediction
@@ -94,6 +94,12 @@ class Predictor:
         splits = split_corpus(corpus, fold, config.data.val_fraction)
         split = split or ("test" if "test" in splits else "val")
         clips = choose(splits, split, f"the split of {corpus.root}")
+        seen = sorted({clip.name for clip in clips}.intersection(self.run.train_clips))
+        if seen and split != "train" and corpus.root.resolve() == Path(config.data.root):
+            raise UserError(
+                f"{corpus.root} has changed since training, and its {split} split now has clips "
+                f"that the model was trained on: {listing(seen)}"
+            )
         targets = self.system.task.align(np.array([clip.target for clip in clips]), corpus.classes)
         predictions = self.predict(corpus.root / clip.name for clip in clips)
         return split, np.stack([prediction.scores for prediction in predictions]), targets

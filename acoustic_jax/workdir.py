@@ -31,12 +31,14 @@ class Run:
       classes: the names of the model's outputs.
       clip_samples: the median length of the training clips.
       data_digest: a hash of the training and validation clips' names and labels.
+      train_clips: the training clips' names, which must never be scored as held out.
     """
 
     config: ConfigDict
     classes: tuple[str, ...]
     clip_samples: int
-    data_digest: str
+    data_digest: str = ""
+    train_clips: tuple[str, ...] = ()
 
 
 def write_run(workdir: Path, run: Run) -> None:
@@ -45,12 +47,10 @@ def write_run(workdir: Path, run: Run) -> None:
     if root.is_relative_to(workdir):  # Data inside the workdir, like the demo's, moves with it.
         config["data"]["root"] = root.relative_to(workdir).as_posix()
     versions = {"python": platform.python_version(), "acoustic-jax": __version__}
-    record = vars(run) | {
-        "config": config,
-        "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},
-    }
+    versions |= {name: metadata.version(name) for name in _LIBRARIES}
+    record = {"format_version": FORMAT_VERSION, "versions": versions, **vars(run), "config": config}
     with atomic(workdir / RUN_FILE) as scratch:
-        scratch.write_text(json.dumps({"format_version": FORMAT_VERSION} | record, indent=2) + "\n")
+        scratch.write_text(json.dumps(record, indent=2) + "\n")
 
 
 def read_run(workdir: Path) -> Run:
@@ -64,6 +64,7 @@ def read_run(workdir: Path) -> Run:
             raise ValueError(f"format {record['format_version']} needs a newer acoustic-jax")
         config = as_config(record["config"])
         config.data.root = config.data.root and str(workdir / config.data.root)
-        return Run(config, tuple(record["classes"]), record["clip_samples"], record["data_digest"])
+        classes, clips = tuple(record["classes"]), tuple(record["train_clips"])
+        return Run(config, classes, record["clip_samples"], record["data_digest"], clips)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path}: cannot be read: {error}") from error

@@ -7,7 +7,6 @@ import pytest
 from tests import helpers
 
 jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_default_matmul_precision", "highest")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,6 +15,13 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ACOUSTIC_JAX_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture
+def full_precision():
+    """For comparisons that a GPU's reduced-precision matrix products would spoil."""
+    with jax.default_matmul_precision("highest"):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import acoustic_jax
 from acoustic_jax.errors import UserError
 from acoustic_jax.inference import predict_step
+from tests.helpers import TINY_FRAMECNN, train
 
 
 def test_files_and_arrays_score_the_same(site, counting_run, tmp_path):
@@ -54,3 +55,12 @@ def test_a_damaged_or_newer_workdir_is_named(counting_run, tmp_path):
     (copy / "run.json").write_text('{"format_version": 99}')
     with pytest.raises(UserError, match="needs a newer acoustic-jax"):
         acoustic_jax.load(copy)
+
+
+def test_a_training_clip_is_never_scored_as_held_out(tones, tmp_path):
+    root = shutil.copytree(tones, tmp_path / "tones")
+    train("scene_framecnn:small", root, tmp_path / "run", TINY_FRAMECNN | {"train.epochs": 1})
+    manifest = root / "manifest.csv"
+    manifest.write_text(manifest.read_text().replace(",2,", ",1,"))
+    with pytest.raises(UserError, match="test split now has clips that the model was trained on"):
+        acoustic_jax.load(tmp_path / "run").evaluate()

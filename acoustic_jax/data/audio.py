@@ -18,6 +18,7 @@ from acoustic_jax.errors import UserError, listing
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".w64", ".rf64")
 MAX_HOURS = 48
+_MAX_AMPLITUDE = 1e10  # Far above unscaled PCM, and far below where powers overflow float32.
 # libsndfile opens these kinds of truncated file as shorter ones, and says so only in its log.
 _SHORT_CHUNK = re.compile(r"(?:data|SSND|riff|Riff size) : (\d+) \(should be (\d+)\)")
 _UNFINISHED_OGG = "Last page lacks an end-of-stream bit"
@@ -79,8 +80,8 @@ def conform(
     name: object, samples: Real[np.ndarray, "time in"], rate: int, to_rate: int, channels: int
 ) -> Float[np.ndarray, "time out"]:
     """Mixes down for a mono model, and resamples."""
-    if samples.dtype.kind == "f" and not np.isfinite(samples).all():
-        raise UserError(f"{name}: has NaN or infinite samples")
+    if samples.dtype.kind == "f" and not np.abs(samples).max(initial=0) < _MAX_AMPLITUDE:
+        raise UserError(f"{name}: has NaN, infinite or huge samples")
     if samples.shape[1] != channels:
         samples = samples.mean(1, keepdims=True)
     return samples if rate == to_rate else soxr.resample(samples, rate, to_rate)

@@ -86,7 +86,7 @@ def write_workdir(
 ) -> Run:
     """Writes a run that has one checkpoint and no training, for the challenge's clip length."""
     seconds = 60 if config.task == "counting" else 10
-    run = Run(config, tuple(classes), seconds * config.features.sample_rate, data_digest="")
+    run = Run(config, tuple(classes), seconds * config.features.sample_rate)
     with atomic(workdir) as folder:
         write_run(folder, run)
         with checkpoints.open_checkpointer(folder) as checkpointer:

@@ -63,7 +63,7 @@ def train_and_evaluate(
 
     mesh, corpus = make_mesh(devices), read_corpus(config.task, Path(config.data.root))
     system = System.from_config(config, corpus.classes)
-    if config.init_from:
+    if config.init_from and not saved:
         read_run(Path(config.init_from))  # A wrong path should not wait for the data.
     data = load_data(config, corpus, system.frontend, mesh.size)
     steps = config.train.epochs * data.batcher.steps(data.train)
@@ -151,7 +151,9 @@ def _fit(
         data.batcher.batches(data.train, seed=config.seed, epochs=epochs, start=step) as batches,
         checkpoints.open_checkpointer(workdir) as checkpointer,
         contextlib.closing(MetricsLog(workdir, step)) as metrics_log,
-        tqdm(desc="Training", total=epochs * per_epoch, initial=step, unit="step") as bar,
+        tqdm(
+            desc="Training", total=epochs * per_epoch, initial=step, unit="step", mininterval=1
+        ) as bar,
     ):
         while not _finished(config, saved):
             began, waited, losses, sizes = time.perf_counter(), 0.0, [], []

@@ -82,4 +82,5 @@ def load_data(config: ConfigDict, corpus: Corpus, frontend: Frontend, devices: i
 
     clip_samples = statistics.median_high(record.length for record in train)
     data_digest = digest((corpus.classes, labels(splits["train"]), labels(splits["val"])))
-    return Data(train, val, batcher, Run(config, corpus.classes, clip_samples, data_digest))
+    names = tuple(clip.name for clip in splits["train"])
+    return Data(train, val, batcher, Run(config, corpus.classes, clip_samples, data_digest, names))

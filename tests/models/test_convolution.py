@@ -27,6 +27,7 @@ def ours(x, frames, weights):
     return jnp.concatenate(real), moments.mean, moments.var
 
 
+@pytest.mark.usefixtures("full_precision")
 @pytest.mark.parametrize("form", ["cpu", "default"])
 @pytest.mark.parametrize(
     ("size", "bands", "taps"), [(1, 1, 5), (40, 13, 5), (41, 12, 5), (37, 8, 3), (20, 90, 7)]

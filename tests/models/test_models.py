@@ -14,6 +14,7 @@ from tests.helpers import (
     random_variables,
 )
 
+pytestmark = pytest.mark.usefixtures("full_precision")
 SMALL = {
     "counting_baseline": TINY_CRNN | {"features.n_mels": 12},
     "counting_matching": TINY_CRNN,
