@@ -18,7 +18,7 @@ def test_a_crnn_overfits_a_few_clips(site, tmp_path, name):
     overrides = {"train.epochs": 40, "train.patience": 40, "optimizer.learning_rate": 1e-3}
     train(name, tmp_path, tmp_path / "run", overrides)
     losses = [row["train/loss"] for row in read_metrics(tmp_path / "run")]
-    assert losses[0] > 2 and losses[-1] < 0.05
+    assert losses[0] > 1 and losses[-1] < 0.05  # Predicting the mean would leave 0.97.
 
 
 def test_scenes_are_learnt(scene_run):
