@@ -1,12 +1,18 @@
 """Learning from weakly labelled sound in JAX: traffic counting, scenes and events."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from acoustic_jax.inference import Predictor
 
 __version__ = "0.1.0"
+
+# A wheel has `configs` inside this package. A checkout has it beside, and Python prefers a checkout
+# in the working directory to an installed copy.
+if not (Path(__file__).parent / "configs").is_dir():
+    __path__.append(str(Path(__file__).parents[1]))
 
 
 def load(workdir: str | os.PathLike[str]) -> "Predictor":

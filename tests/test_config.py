@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -77,3 +78,9 @@ def test_importing_is_light_and_touches_no_device():
         "jax.config.update('jax_num_cpu_devices', 3)\n"  # Refused once a backend has started.
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_a_checkout_finds_its_configs_without_being_installed():
+    program = "import importlib.util as u; assert u.find_spec('acoustic_jax.configs.base')"
+    checkout = Path(__file__).parents[1]
+    assert subprocess.run([sys.executable, "-S", "-c", program], cwd=checkout).returncode == 0
