@@ -9,6 +9,8 @@ from flax import linen as nn
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from acoustic_jax.models import winograd
+
 Mask = Bool[Array, "batch frames"]
 
 
@@ -62,11 +64,17 @@ class Conv1D(nn.Module):
     def __call__(self, x: Float[Array, "batch frames channels"]) -> Array:
         fan_in = self.width * x.shape[-1]
         kernel = self.param("kernel", uniform(fan_in), (self.width, x.shape[-1], self.features))
-        # One matrix product: on a CPU, its gradients are far faster than a convolution's.
         x = jnp.pad(x, [(0, 0), (self.padding, self.padding), (0, 0)])
-        frames = x.shape[1] - (self.width - 1) * self.dilation
-        taps = [x[:, tap * self.dilation :][:, :frames] for tap in range(self.width)]
-        return matmul(jnp.concatenate(taps, -1), kernel.reshape(fan_in, -1), self.dtype)
+
+        def one_product(x: Array, kernel: Array) -> Array:
+            """On a CPU, its gradients are far faster than a convolution's."""
+            frames = x.shape[1] - (self.width - 1) * self.dilation
+            taps = [x[:, tap * self.dilation :][:, :frames] for tap in range(self.width)]
+            return matmul(jnp.concatenate(taps, -1), kernel.reshape(fan_in, -1), self.dtype)
+
+        if (self.width, self.dilation, self.dtype) == (winograd.WIDTH, 1, x.dtype.name):
+            return lax.platform_dependent(x, kernel, cpu=winograd.correlate, default=one_product)
+        return one_product(x, kernel)
 
 
 class Moments(NamedTuple):
