@@ -19,6 +19,10 @@ _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _RANGES = {
     "seed": (0, 2**31 - 1),
     "data.val_fraction": (0.001, 0.9),
+    "data.simulation.clips": (1, 10**6),
+    "data.simulation.val_clips": (1, 10**4),
+    "data.simulation.seconds": (1, 600),
+    "data.simulation.pool": (0, 10**4),
     "train.epochs": (1, math.inf),
     "train.batch_size": (1, math.inf),
     "train.patience": (1, math.inf),
@@ -29,6 +33,25 @@ _RANGES = {
     "features.pool": (1, math.inf),
     "features.n_mels": (1, math.inf),
     "model.dropout": (0, 0.99),
+}
+_CHOICES = {
+    "model.dtype": ("float32", "bfloat16"),
+    "data.source": ("recorded", "simulated"),
+    "data.mirror": ("auto", "no", "channels", "labels"),
+}
+_SIMULATION_FILES = ("data.simulation.engines", "data.simulation.pass_bys")
+# The keys that a counting config has in `data`, beside those of every config.
+COUNTING_DATA = {
+    "source": "recorded",
+    "mirror": "auto",
+    "simulation": {
+        "clips": 200,
+        "val_clips": 40,
+        "seconds": 60.0,
+        "pool": 50,
+        "engines": "",
+        "pass_bys": "",
+    },
 }
 _REQUIRED = ("task", "seed", "init_from", "data", "features", "model", "loss", "optimizer", "train")
 
@@ -58,6 +81,14 @@ def as_config(tree: Mapping[str, Any]) -> ConfigDict:
         return tuple(map(convert, value)) if isinstance(value, list | tuple) else value
 
     return ConfigDict(convert(tree)).lock()
+
+
+def completed(config: ConfigDict, **values: Any) -> ConfigDict:
+    """A locked copy, with any of `COUNTING_DATA` that it lacks: from `values`, or as there."""
+    tree = config.to_dict()
+    if config.task == "counting":
+        tree["data"] = COUNTING_DATA | values | tree["data"]
+    return as_config(tree)
 
 
 def _parse(text: str, kind: type) -> Any:
@@ -120,22 +151,25 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
     return config.lock()
 
 
+def is_simulated(config: ConfigDict) -> bool:
+    return "source" in config.data and config.data.source == "simulated"
+
+
 def resolve(config: ConfigDict) -> ConfigDict:
     """A checked copy of a config, with absolute paths and the learning rate that applies."""
-    config = as_config(config)
+    config = completed(config)
     for key, value in flatten(config).items():
+        if key in _CHOICES:
+            choose(dict.fromkeys(_CHOICES[key]), value, key)
+        if key in _SIMULATION_FILES and value and config.data.source != "simulated":
+            raise UserError(f"{key} needs data.source=simulated")
+        if key in ("data.root", "init_from", *_SIMULATION_FILES) and value:
+            override(config, key, str(Path(value).expanduser().resolve()))
         low, high = _RANGES.get(key, (-math.inf, math.inf))
         if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
             raise UserError(f"config key {key} is {value}; expected {low} to {high}")
     if not config.data.root:
         raise UserError("data.root is not set; pass --config.data.root=FOLDER")
-    if "dtype" in config.model:
-        choose(dict.fromkeys(["float32", "bfloat16"]), config.model.dtype, "model.dtype")
-    if "source" in config.data:
-        choose({"recorded": None}, config.data.source, "data.source")
-    config.data.root = str(Path(config.data.root).expanduser().resolve())
-    if config.init_from:
-        config.init_from = str(Path(config.init_from).expanduser().resolve())
     if config.optimizer.learning_rate is None:
         rates = config.optimizer.default_rates
         config.optimizer.learning_rate = rates.finetune if config.init_from else rates.scratch

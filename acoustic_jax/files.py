@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,13 @@ def cache_dir() -> Path:
 def check_unused(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder}: exists and is not empty; choose a new folder")
+
+
+def check_room(folder: Path, size: int, what: object) -> None:
+    if size > (free := shutil.disk_usage(folder).free):
+        raise UserError(
+            f"{what}: needs {size / 1e9:.1f} GB, but its disk has {free / 1e9:.1f} free"
+        )
 
 
 @contextlib.contextmanager

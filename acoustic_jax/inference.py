@@ -12,11 +12,14 @@ import numpy as np
 from jaxtyping import Array, Float, Real
 from tqdm import tqdm
 
+from acoustic_jax.config import is_simulated
 from acoustic_jax.data import audio
 from acoustic_jax.data.batch import pad_rows, pad_time, padded_length
-from acoustic_jax.data.corpus import split_corpus
+from acoustic_jax.data.corpus import default_fold, split_corpus
+from acoustic_jax.data.site import has_index
 from acoustic_jax.errors import UserError, choose, listing
 from acoustic_jax.features.framing import as_float
+from acoustic_jax.simulation.stream import Stream
 from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.base import Prediction
 from acoustic_jax.tasks.system import System, Variables
@@ -64,14 +67,14 @@ class Predictor:
         rates = sample_rate or frontend.sample_rate, frontend.sample_rate
         floats = np.asarray(as_float(jax.numpy.asarray(samples)), np.float32)
         ready = audio.conform("the array", floats.T, *rates, frontend.channels).T
-        return self._score([ready.shape[1]], lambda _, start, stop: ready[:, start:stop])[0]
+        return self.score_windows([ready.shape[1]], lambda _, start, stop: ready[:, start:stop])[0]
 
     def predict(self, paths: Iterable[StrPath], names: Sequence[str] = ()) -> list[Prediction]:
         """Scores audio files of any length, in bounded memory. `names` default to the paths."""
         rate, channels = self.system.frontend.sample_rate, self.system.frontend.channels
         files = audio.open_all([Path(path) for path in paths], rate, channels)
-        dtype = "int16" if all(file.is_pcm16 for file in files) else "float32"
-        scores = self._score(
+        dtype = audio.lossless_dtype(files)
+        scores = self.score_windows(
             [file.length for file in files],
             lambda index, start, stop: audio.read_audio(files[index], start, stop, dtype),
         )
@@ -86,11 +89,12 @@ class Predictor:
     ) -> tuple[str, np.ndarray, np.ndarray]:
         """A split's name, scores and targets: by default the test split's, or else validation's."""
         config = self.run.config
+        if is_simulated(config) and not root and not has_index(Path(config.data.root)):
+            return self._predict_simulated(split)
         if not (root := root or config.data.root):
             raise UserError("imported weights have no data of their own; name some with --root")
         corpus = read_corpus(config.task, Path(root).expanduser())
-        fold = min(corpus.folds, default=None) if config.data.fold is None else config.data.fold
-        fold = fold if corpus.folds else None
+        fold = default_fold(corpus, config.data.fold) if corpus.folds else None
         splits = split_corpus(corpus, fold, config.data.val_fraction)
         split = split or ("test" if "test" in splits else "val")
         clips = choose(splits, split, f"the split of {corpus.root}")
@@ -104,6 +108,16 @@ class Predictor:
         predictions = self.predict(corpus.root / clip.name for clip in clips)
         return split, np.stack([prediction.scores for prediction in predictions]), targets
 
+    def _predict_simulated(self, split: str | None) -> tuple[str, np.ndarray, np.ndarray]:
+        """For a root with no labels: the simulated clips that the run was validated on."""
+        stream = Stream(self.run.config)
+        records = choose({"val": stream.val}, split or "val", "the split of a site without labels")
+        scores = self.score_windows(
+            [record.length for record in records],
+            lambda index, start, stop: records[index].read()[0][:, start:stop],
+        )
+        return "simulated val", np.stack(scores), np.array([record.target for record in records])
+
     def evaluate(self, split: str | None = None, root: StrPath | None = None) -> dict[str, Any]:
         """The task's metrics on a split of the run's data, or of the data under `root`."""
         split, scores, targets = self.predict_split(split, root)
@@ -116,7 +130,7 @@ class Predictor:
         count = max(1, round(length / size))
         return itertools.pairwise(length * index // count for index in range(count + 1))
 
-    def _score(
+    def score_windows(
         self, lengths: Sequence[int], read: Callable[[int, int, int], np.ndarray]
     ) -> list[np.ndarray]:
         """Scores recordings, which `read(index, start, stop)` gives a window at a time."""

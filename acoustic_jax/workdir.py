@@ -9,11 +9,11 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from acoustic_jax import __version__
-from acoustic_jax.config import as_config
+from acoustic_jax.config import as_config, completed
 from acoustic_jax.errors import UserError
 from acoustic_jax.files import atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_FILE = "run.json"
 CHECKPOINTS = "checkpoints"
 METRICS_FILE = "metrics.jsonl"
@@ -60,9 +60,9 @@ def read_run(workdir: Path) -> Run:
         raise UserError(f"{workdir}: {cause}")
     try:
         record = json.loads(path.read_bytes())
-        if record["format_version"] != FORMAT_VERSION:
+        if record["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"format {record['format_version']} needs a newer acoustic-jax")
-        config = as_config(record["config"])
+        config = completed(as_config(record["config"]), mirror="no")  # Format 1 lacks these keys.
         config.data.root = config.data.root and str(workdir / config.data.root)
         classes, clips = tuple(record["classes"]), tuple(record["train_clips"])
         return Run(config, classes, record["clip_samples"], record["data_digest"], clips)

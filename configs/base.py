@@ -2,6 +2,7 @@
 
 from ml_collections import ConfigDict, config_dict
 
+from acoustic_jax.config import COUNTING_DATA
 from acoustic_jax.data import site
 
 
@@ -38,7 +39,7 @@ def base_config(task: str) -> ConfigDict:
 
 def counting_config() -> ConfigDict:
     config = base_config("counting")
-    config.data.source = "recorded"
+    config.data.update(COUNTING_DATA)
     config.features = {"sample_rate": site.SAMPLE_RATE, "channels": len(site.MICROPHONES)}
     config.loss = {"matching_weight": 0.0}
     return config

@@ -7,8 +7,9 @@ import numpy as np
 import soundfile
 
 from acoustic_jax.config import load_config
-from acoustic_jax.simulation.site import write_site
-from acoustic_jax.simulation.traffic import Site
+from acoustic_jax.simulation.rendering import Simulator
+from acoustic_jax.simulation.site import Site
+from acoustic_jax.simulation.writing import write_site
 from acoustic_jax.tasks.system import System
 from acoustic_jax.training.loop import train_and_evaluate
 
@@ -25,7 +26,9 @@ PITCHES = {"low": 300, "mid, steady": 1500, "high": 6000}
 
 def make_site(root):
     """Simulated clips of 4 s, in numbers that no batch size here divides."""
-    write_site(root, Site(density=6000), {"train": 11, "val": 5, "test": 3}, seed=0, seconds=4)
+    write_site(
+        root, Simulator(Site(density=6000)), {"train": 11, "val": 5, "test": 3}, seed=0, seconds=4
+    )
     return root
 
 

@@ -10,7 +10,7 @@ from acoustic_jax.errors import UserError
 from acoustic_jax.files import cache_dir
 
 
-def _set_up_libraries() -> None:
+def set_up_libraries() -> None:
     import absl.logging
     import jax
 
@@ -27,18 +27,29 @@ def _print(metrics: dict[str, Any], arguments: Namespace) -> None:
 def demo(arguments: Namespace) -> None:
     from acoustic_jax.cli.demo import run_demo
 
-    _set_up_libraries()
+    set_up_libraries()
     run_demo(arguments.workdir)
 
 
 def simulate(arguments: Namespace) -> None:
-    from acoustic_jax.simulation.site import write_site
-    from acoustic_jax.simulation.traffic import Site
+    from acoustic_jax.simulation.recordings import read_engines
+    from acoustic_jax.simulation.rendering import Simulator
+    from acoustic_jax.simulation.site import Site
+    from acoustic_jax.simulation.writing import write_site
 
+    set_up_libraries()
     site = Site.read(arguments.meta) if arguments.meta else Site()
+    simulator = Simulator(site, engines=arguments.engines and read_engines(arguments.engines))
     sizes = {"train": arguments.train, "val": arguments.val, "test": arguments.test}
-    write_site(arguments.out, site, sizes, arguments.seed)
+    write_site(arguments.out, simulator, sizes, arguments.seed)
     print(f"Wrote {sum(sizes.values())} simulated minutes to {arguments.out}.")
+
+
+def download(arguments: Namespace) -> None:
+    from acoustic_jax.data.download import get_archives
+    from acoustic_jax.data.site import ZENODO_RECORD
+
+    get_archives(arguments.sources, arguments.out, arguments.record or ZENODO_RECORD)
 
 
 def train(arguments: Namespace) -> None:
@@ -48,14 +59,14 @@ def train(arguments: Namespace) -> None:
 
     from acoustic_jax.training.loop import train_and_evaluate
 
-    _set_up_libraries()
+    set_up_libraries()
     train_and_evaluate(config, arguments.workdir)
 
 
 def evaluate(arguments: Namespace) -> None:
     from acoustic_jax.inference import Predictor
 
-    _set_up_libraries()
+    set_up_libraries()
     _print(Predictor(arguments.workdir).evaluate(arguments.split, arguments.root), arguments)
 
 
@@ -70,7 +81,7 @@ def predict(arguments: Namespace) -> None:
         path.exists() and out.samefile(path) for path in (*arguments.inputs, *clips.values())
     ):
         raise UserError(f"{out}: is one of the inputs; choose another --out")
-    _set_up_libraries()
+    set_up_libraries()
     predictor = Predictor(arguments.workdir)
     predictor.system.task.write(out, predictor.predict(clips.values(), list(clips)))
 

@@ -12,8 +12,8 @@ from acoustic_jax.config import load_config
 from acoustic_jax.data.site import read_counts
 from acoustic_jax.errors import UserError
 from acoustic_jax.inference import Predictor
-from acoustic_jax.simulation.site import write_site
-from acoustic_jax.simulation.traffic import Site
+from acoustic_jax.simulation.rendering import Simulator
+from acoustic_jax.simulation.writing import write_site
 from acoustic_jax.training.loop import train_and_evaluate
 from acoustic_jax.workdir import RUN_FILE
 
@@ -43,7 +43,7 @@ def run_demo(workdir: Path, minutes: Mapping[str, int] = MINUTES) -> None:
     if not root.exists():
         if (workdir / RUN_FILE).exists():
             raise UserError(f"{workdir}: holds another run; choose a new workdir")
-        write_site(root, Site(), minutes, seed=0)
+        write_site(root, Simulator(), minutes, seed=0)
     train_and_evaluate(load_config("counting_default", {"data.root": str(root)}), workdir)
 
     predictor = Predictor(workdir)

@@ -18,9 +18,18 @@ Any key of the config can be set as --config.KEY=VALUE. Every config has:
   train.epochs, train.batch_size, optimizer.learning_rate, seed
   init_from         a workdir whose best weights to start from
   train.freeze      layers to leave unchanged, as globs: 'conv_*,dense_0'
+Counting configs also have:
+  data.source       recorded, or simulated: traffic drawn from the meta.json in data.root
 
 example:
   acoustic-jax train --config counting_default --workdir runs/a --config.data.root=site
+"""
+_DOWNLOAD_HELP = """\
+The names are loc1 to loc6, simulation and engine-sounds (CC BY-NC-SA). The same command again
+continues a download. A zip file of your own is only read.
+
+example:
+  acoustic-jax download --out data loc3 ~/Downloads/loc6.zip
 """
 _IMPORT_HELP = """\
 Takes the DCASE 2024 Task 10 baseline's checkpoints, and state dicts of the models in
@@ -75,6 +84,12 @@ def build_parser() -> argparse.ArgumentParser:
         text = f"minutes in the {split} split (%(default)s)"
         add(f"--{split}", type=_at_least(least), default=default, metavar="N", help=text)
     add("--seed", type=_at_least(0), default=0, metavar="N", help="fixes the site (%(default)s)")
+    add("--engines", type=_path, metavar="PATH", help="a folder or zip of car/*.wav and cv/*.wav")
+
+    add = command("download", "fetch or unpack the DCASE 2024 Task 10 data", _DOWNLOAD_HELP)
+    add("sources", nargs="+", metavar="NAME_OR_ZIP", help="a name to download, or a zip file")
+    add("--out", **folder, required=True, help="gets a folder for each")
+    add("--record", metavar="URL", help="a mirror of Zenodo's /api/records/10700792")
 
     add = command("train", "train a model; the same command again resumes it", _TRAIN_HELP)
     add(
@@ -142,27 +157,35 @@ def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return rest, overrides
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+def run_command(name: str, command: Callable[[], None]) -> int:
+    """Runs a command with its log on standard output, and a user's mistake as a short message."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Labels may be outside the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("acoustic_jax"), logging.StreamHandler(sys.stdout)
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    configurable = bool(argv) and argv[0] in ("train", "import-torch")
     try:
-        rest, overrides = _take_overrides(argv) if configurable else (argv, {})
-        arguments = build_parser().parse_args(rest, argparse.Namespace(overrides=overrides))
-        from acoustic_jax.cli import commands
-
-        getattr(commands, arguments.command.replace("-", "_"))(arguments)
+        command()
     except (UserError, OSError) as error:
-        print(f"acoustic-jax: error: {error}", file=sys.stderr)
+        print(f"{name}: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("acoustic-jax: interrupted", file=sys.stderr)
+        print(f"{name}: interrupted", file=sys.stderr)
         return 130
     finally:
         logger.removeHandler(handler)
     return 0
+
+
+def _dispatch(argv: Sequence[str]) -> None:
+    configurable = bool(argv) and argv[0] in ("train", "import-torch")
+    rest, overrides = _take_overrides(argv) if configurable else (argv, {})
+    arguments = build_parser().parse_args(rest, argparse.Namespace(overrides=overrides))
+    from acoustic_jax.cli import commands
+
+    getattr(commands, arguments.command.replace("-", "_"))(arguments)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("acoustic-jax", lambda: _dispatch(sys.argv[1:] if argv is None else argv))

@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TypeVar
 
 import numpy as np
@@ -45,6 +45,11 @@ class AudioFile:
     channels: int
     length: int
     is_pcm16: bool
+
+
+def lossless_dtype(files: Iterable[AudioFile]) -> str:
+    """16-bit files stay 16-bit, at half the size. Anything else would lose digits that way."""
+    return "int16" if all(file.is_pcm16 for file in files) else "float32"
 
 
 def check_channels(name: object, found: int, wanted: int) -> None:
@@ -112,13 +117,18 @@ def read_audio(
     return result
 
 
+def is_clutter(path: PurePath) -> bool:
+    """Whether a relative path is a hidden file, or one of macOS's leftovers."""
+    return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
+
+
 def find_audio(folder: Path) -> list[Path]:
-    """The audio files in and below a folder, without hidden files and macOS's leftovers."""
+    """The audio files in and below a folder, without clutter."""
     found = sorted(
         path
         for path in folder.rglob("*")
         if path.suffix.lower() in SUFFIXES
-        and not any(p.startswith(".") or p == "__MACOSX" for p in path.relative_to(folder).parts)
+        and not is_clutter(path.relative_to(folder))
         and not path.is_dir()
     )
     if not found:

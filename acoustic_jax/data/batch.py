@@ -1,10 +1,18 @@
 """A batch of clips of unequal length, padded to one of a few shapes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Record(NamedTuple):
+    """A clip, whose arrays are not in memory until `read` is called."""
+
+    read: Callable[[], tuple[np.ndarray, ...]]
+    length: int
+    target: tuple[float, ...]
 
 
 class Batch(NamedTuple):

@@ -16,10 +16,9 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm import tqdm
 
 from acoustic_jax import __version__
-from acoustic_jax.data.audio import AudioFile, map_files, open_all, read_audio
-from acoustic_jax.data.batch import pad_time, padded_length
+from acoustic_jax.data.audio import AudioFile, lossless_dtype, map_files, open_all, read_audio
+from acoustic_jax.data.batch import Record, pad_time, padded_length
 from acoustic_jax.data.corpus import Corpus, digest
-from acoustic_jax.data.pipeline import Record
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.files import cache_dir
@@ -61,8 +60,7 @@ class ClipBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
     ) -> None:
         self.corpus, self.files = corpus, files
         self.frontend, self.store_features = frontend, store_features
-        # 16-bit files stay 16-bit, at half the size. Anything else would lose digits that way.
-        self.dtype = "int16" if all(file.is_pcm16 for file in files) else "float32"
+        self.dtype = lossless_dtype(files)
         self.usual_length = int(np.quantile([file.length for file in files], 0.9, method="higher"))
         super().__init__(data_dir=data_dir, file_format="array_record")
 

@@ -80,6 +80,10 @@ def _validation_recordings(clips: Sequence[Clip], fraction: float, by_class: boo
     return chosen or set(sorted(spare, key=lambda name: (len(recordings[name]), name))[:1])
 
 
+def default_fold(corpus: Corpus, fold: int | None) -> int | None:
+    return min(corpus.folds, default=None) if fold is None else fold
+
+
 def split_corpus(corpus: Corpus, fold: int | None, val_fraction: float) -> dict[str, list[Clip]]:
     """Returns the splits that have clips. `fold` is held out as the test split.
 

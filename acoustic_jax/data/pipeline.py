@@ -3,21 +3,12 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 import grain
 import numpy as np
 
-from acoustic_jax.data.batch import Batch, pad_rows, pad_time
+from acoustic_jax.data.batch import Batch, Record, pad_rows, pad_time
 from acoustic_jax.features.frontend import Frontend
-
-
-class Record(NamedTuple):
-    """A prepared clip, whose arrays stay on disk until `read` is called."""
-
-    read: Callable[[], tuple[np.ndarray, ...]]
-    length: int
-    target: tuple[float, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,16 +56,28 @@ class Batcher:
 
     @contextlib.contextmanager
     def batches(
-        self, records: Sequence[Record], *, seed: int | None = None, epochs: int = 1, start: int = 0
+        self,
+        records: Sequence[Record] | Callable[[int], Sequence[Record]],
+        *,
+        seed: int | None = None,
+        epochs: int = 1,
+        start: int = 0,
     ) -> Iterator[Iterator[Batch]]:
         """Yields the prefetched batches from step `start` on; with a seed, each epoch is shuffled.
 
+        `records` may be a function that gives each epoch its own, always as many.
         A batch depends on the seed and its step alone, so resuming needs no saved iterator.
         """
-        dataset = grain.MapDataset.source(records)
+        of_epoch = records if callable(records) else lambda _: records
+        steps, order = self.steps(of_epoch(0)), grain.MapDataset.range(len(of_epoch(0)))
         if seed is not None:
-            dataset = dataset.shuffle(seed)
-        dataset = dataset.batch(self.batch_size, batch_fn=self.collate).repeat(epochs)[start:]
+            order = order.shuffle(seed)
+
+        def collate(step: int, indices: list[int]) -> Batch:
+            return self.collate([of_epoch(step // steps)[index] for index in indices])
+
+        groups = order.batch(self.batch_size, batch_fn=list).repeat(epochs)
+        dataset = groups.map_with_index(collate)[start:]
         options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=2)
         with contextlib.closing(iter(dataset.to_iter_dataset(options))) as iterator:
             yield iterator

@@ -8,6 +8,8 @@ from acoustic_jax.data.tables import read_table
 from acoustic_jax.errors import UserError, listing
 
 LABELS = ("car_left", "car_right", "cv_left", "cv_right")
+OPPOSITES = (1, 0, 3, 2)  # For each label, the one of the other direction.
+ZENODO_RECORD = "https://zenodo.org/api/records/10700792"
 SAMPLE_RATE = 16_000
 MICROPHONES = (0.12, 0.04, -0.04, -0.12)  # Along the road, in m. `left` reaches the first first.
 
@@ -24,10 +26,17 @@ def read_counts(path: Path, *, predicted: bool = False) -> dict[str, tuple[float
     return counts
 
 
+def has_index(root: Path) -> bool:
+    return any((root / f"{split}.csv").exists() for split in SPLITS)
+
+
 def read_site(root: Path) -> Corpus:
-    """Reads `train.csv`, and `val.csv` and a labelled `test.csv` where they exist."""
-    if not (root / "train.csv").is_file():
-        raise UserError(f"{root}: no train.csv; expected a site such as `simulate` writes")
+    """Reads `train.csv`, `val.csv` and a labelled `test.csv`, where they exist."""
+    if not has_index(root):
+        raise UserError(
+            f"{root}: no train.csv; expected a site such as `simulate` writes. "
+            "With data.source=simulated, its meta.json is enough"
+        )
     clips = []
     for split in SPLITS:
         index = root / f"{split}.csv"

@@ -34,6 +34,7 @@ class Frontend:
     positions: tuple[float, ...] = ()
     band_edges: tuple[float, ...] = ()
     n_angles: int = 24
+    reverse_channels: bool = False  # Set by `data.mirror`.
 
     @property
     def framing(self) -> Framing:
@@ -64,6 +65,7 @@ class Frontend:
     @functools.partial(jax.jit, static_argnums=0)
     def __call__(self, samples: Real[Array, "batch channels time"]) -> Features:
         frames = self.num_frames(samples.shape[-1])
+        samples = samples[:, ::-1] if self.reverse_channels else samples
         if self.framing.num_frames(samples.shape[-1]) < self.pool:
             samples = jnp.pad(samples, [(0, 0), (0, 0), (0, self.n_fft + self.pool * self.hop)])
         features = map_spectrum(self._transform, samples, self.framing, joint_channels=True)

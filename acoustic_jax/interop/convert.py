@@ -124,6 +124,11 @@ def export_state_dict(workdir: Path, out: Path) -> None:
     if out.exists():
         raise UserError(f"{out}: exists; choose a new file")
     predictor = Predictor(workdir)
+    if predictor.system.frontend.reverse_channels:
+        raise UserError(
+            f"{workdir}: takes its channels in reverse, which a state dict cannot say; "
+            "fine-tune with data.mirror=labels instead"
+        )
     state = to_state_dict(predictor.system, predictor.variables)
     try:
         import torch

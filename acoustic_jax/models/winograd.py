@@ -5,6 +5,7 @@ one digit of float32, so this is not for hardware that multiplies at reduced pre
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +20,7 @@ def _evaluation(terms: int) -> np.ndarray:
     return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
-def _combine(matrix: np.ndarray, arrays: Sequence[Array]) -> list[Array]:
+def _combine(matrix: np.ndarray, arrays: Sequence[Array]) -> list[Any]:
     return [
         sum(w * x for w, x in zip(row, arrays, strict=True) if abs(w) > 1e-9)
         for row in matrix.tolist()

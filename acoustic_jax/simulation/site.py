@@ -1,94 +1,111 @@
-"""Rendering minutes of traffic, and writing them as a DCASE 2024 site."""
+"""What is simulated: a site's `meta.json`, and the conditions that such a file leaves open."""
 
+import dataclasses
 import json
-from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import soundfile
-from jaxtyping import Array, Float
-from tqdm import tqdm
 
-from acoustic_jax.data.audio import map_files
-from acoustic_jax.data.corpus import SPLITS
-from acoustic_jax.data.site import LABELS, MICROPHONES, SAMPLE_RATE
-from acoustic_jax.data.tables import write_table
-from acoustic_jax.files import atomic, check_unused
-from acoustic_jax.simulation import sources
-from acoustic_jax.simulation.propagation import pass_by
-from acoustic_jax.simulation.traffic import Site, Vehicle, draw_traffic
+from acoustic_jax.data.site import MICROPHONES
+from acoustic_jax.errors import UserError
 
-CLIP_SECONDS = 60
-REACH = 10  # A vehicle is heard this many seconds before and after it passes.
-FULL_SCALE = 20.0  # Pa
-_FADE_SECONDS = 4
-_SOURCE_HEIGHT = 0.3  # m
-_PERIOD = 2**16  # A vehicle's noise repeats after this many samples.
-_OVERSAMPLE = 8
+# For each of `Site`'s numbers: its section and key in meta.json, and its least and greatest value.
+_META = {
+    "array_height": ("geometry", "array-height", 0, 50),
+    "distance": ("geometry", "distance-to-street-side", 0, 200),
+    "speed_limit": ("traffic", "max-pass-by-speed", 5, 250),
+    "density": ("traffic", "max-traffic-density", 0, 20_000),
+}
+_LINE = tuple((x, 0.0, 0.0) for x in MICROPHONES)
+_MAX_CHANNELS = 64
+_MAX_OFFSET = 10  # m. Air absorption is that of the path to the array's centre.
 
 
-@jax.jit
-def _render_vehicle(seed: int, pressures: Array, velocity: float, across: float) -> Array:
-    source = sources.band_noise(jax.random.key(seed), pressures, SAMPLE_RATE, _PERIOD, _OVERSAMPLE)
-    length, microphones = 2 * REACH * SAMPLE_RATE, jnp.array(MICROPHONES)
-    heard = pass_by(source, _OVERSAMPLE, SAMPLE_RATE, length, velocity, across, microphones)
-    to_end = REACH - jnp.abs(jnp.arange(length) / SAMPLE_RATE - REACH)
-    return heard * jnp.minimum(to_end / _FADE_SECONDS, 1)
+@dataclasses.dataclass(frozen=True)
+class Site:
+    """A `meta.json`, in m, km/h and vehicles an hour in both directions together.
+
+    `microphones` are offsets from the array's place: along the road, toward it, and up.
+    """
+
+    array_height: float = 2.7
+    distance: float = 4.0
+    speed_limit: float = 100.0
+    density: float = 1000.0
+    microphones: tuple[tuple[float, ...], ...] = _LINE
+
+    @property
+    def positions(self) -> np.ndarray:
+        return np.add(self.microphones, [0, 0, self.array_height]).astype(np.float32)
+
+    @classmethod
+    def read(cls, path: Path) -> "Site":
+        if not path.is_file():
+            raise UserError(f"{path}: no such file; expected a site's geometry and traffic")
+        try:
+            meta = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise UserError(f"{path}: not JSON: {error}") from error
+        fields: dict[str, Any] = {}
+        for field, (section, key, low, high) in _META.items():
+            try:
+                fields[field] = float(meta[section][key])
+            except (KeyError, TypeError, ValueError) as error:
+                raise UserError(f"{path}: expected a number at {section}.{key}") from error
+            if not low <= fields[field] <= high:
+                raise UserError(f"{path}: {key} is {fields[field]:g}; expected {low} to {high}")
+        try:
+            listed = meta["geometry"].get("microphones", _LINE)
+            points = tuple((float(x), float(y), float(z)) for x, y, z in listed)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{path}: geometry.microphones must be a list of [x, y, z]") from error
+        if not 0 < len(points) <= _MAX_CHANNELS or not np.abs(points).max() <= _MAX_OFFSET:
+            raise UserError(
+                f"{path}: expected 1 to {_MAX_CHANNELS} microphones, with offsets of at most "
+                f"{_MAX_OFFSET} m"
+            )
+        if any(y > fields["distance"] or z < -fields["array_height"] for _, y, z in points):
+            raise UserError(f"{path}: a microphone is in the road or under the ground")
+        return cls(**fields, microphones=points)
+
+    def write(self, path: Path) -> None:
+        meta: dict[str, Any] = {}
+        for field, (section, key, _, _) in _META.items():
+            meta.setdefault(section, {})[key] = getattr(self, field)
+        if self.microphones != _LINE:
+            meta["geometry"]["microphones"] = self.microphones
+        path.write_text(json.dumps(meta, indent=2) + "\n")
 
 
-def render(
-    rng: np.random.Generator, site: Site, vehicles: Sequence[Vehicle], seconds: float = CLIP_SECONDS
-) -> Float[np.ndarray, "channels time"]:
-    """The pressure in Pa of these vehicles, over white noise of 35 to 45 dB."""
-    length = round(seconds * SAMPLE_RATE)
-    mix = rng.standard_normal((len(MICROPHONES), length), np.float32)
-    mix *= 2e-5 * 10 ** (rng.uniform(35, 45) / 20)
-    for vehicle in vehicles:
-        power = sources.sound_power(vehicle.category, vehicle.speed) + vehicle.gain
-        heard = _render_vehicle(
-            int(rng.integers(2**31)),
-            sources.pressure_at_one_metre(power),
-            vehicle.speed / 3.6 * (-1 if vehicle.direction == "left" else 1),
-            float(np.hypot(vehicle.distance, site.array_height - _SOURCE_HEIGHT)),
-        )
-        start = round((vehicle.time - REACH) * SAMPLE_RATE)
-        first, last = np.clip([start, start + heard.shape[1]], 0, length)
-        mix[:, first:last] += np.asarray(heard)[:, first - start : last - start]
-    return mix
+@dataclasses.dataclass(frozen=True)
+class Conditions:
+    """Levels are in dB, and a pair is a range from which each clip or vehicle draws evenly.
 
+    Attributes:
+      surface: the road's correction to rolling noise, in each octave from 63 Hz to 8 kHz.
+      variety: scales how far vehicles stray from their category's level and spectrum.
+      speed_change: the deviation of `Motion.change`.
+      tonal_share: of the engine's power up to the 500 Hz octave, the part in its orders.
+      temperature: in degrees Celsius.
+      humidity: in percent.
+      reflection: the ground's coefficient.
+      ambient: the level of diffuse noise.
+      stationary: the level of a humming machine at a fixed bearing, in half of the clips.
+      wind: the level of gusts at each microphone, in half of the clips.
+      gain: of the recorder.
+      gain_error: the deviation of each microphone's gain.
+    """
 
-def count(vehicles: Sequence[Vehicle], seconds: float = CLIP_SECONDS) -> list[int]:
-    """A vehicle counts in the clip in which it passes the array."""
-    labels = [vehicle.label for vehicle in vehicles if 0 <= vehicle.time < seconds]
-    return [labels.count(label) for label in LABELS]
-
-
-def write_site(
-    out: Path, site: Site, sizes: Mapping[str, int], seed: int, seconds: float = CLIP_SECONDS
-) -> None:
-    """Writes `sizes[split]` clips for each split, each drawn from the seed and its number alone."""
-    check_unused(out)
-
-    def write_clip(folder: Path, split: str, number: int) -> list[object]:
-        rng = np.random.default_rng([seed, SPLITS.index(split), number])
-        day, hour, minute = rng.integers([7, 24, 60]).tolist()
-        vehicles = draw_traffic(rng, site, hour + minute / 60, -REACH, seconds + REACH)
-        samples = render(rng, site, vehicles, seconds)
-        samples /= max(FULL_SCALE, 1.01 * np.abs(samples).max())  # Turned down, never clipped.
-        name = f"{split}/{number:05d}.flac"
-        soundfile.write(folder / name, samples.T, SAMPLE_RATE, "PCM_16", compression_level=0.25)
-        return [day, hour, minute, *count(vehicles, seconds), name, split]
-
-    clips = [(split, number) for split, size in sizes.items() for number in range(size)]
-    splits = [split for split, size in sizes.items() if size]
-    with atomic(out) as folder:
-        for split in splits:
-            (folder / split).mkdir(parents=True)
-        bar = tqdm(clips, "Simulating", unit="clip")
-        rows = list(map_files(lambda clip: write_clip(folder, *clip), bar))
-        for split in splits:
-            header = ["dow", "hour", "minute", *LABELS, "path", "split"]
-            write_table(folder / f"{split}.csv", [header, *(r for r in rows if r[-1] == split)])
-        (folder / "meta.json").write_text(json.dumps(site.as_meta(), indent=2) + "\n")
+    surface: tuple[float, ...] = (0.0,) * 8
+    variety: float = 1.0
+    speed_change: float = 0.08
+    tonal_share: tuple[float, float] = (0.2, 0.8)
+    temperature: tuple[float, float] = (0, 30)
+    humidity: tuple[float, float] = (30, 95)
+    reflection: tuple[float, float] = (0.75, 1)
+    ambient: tuple[float, float] = (35, 55)
+    stationary: tuple[float, float] = (35, 55)
+    wind: tuple[float, float] = (45, 75)
+    gain: float = 0.0
+    gain_error: float = 1.0

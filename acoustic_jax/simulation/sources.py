@@ -1,55 +1,131 @@
-"""The sound that a vehicle makes: noise with the CNOSSOS-EU spectrum for its class and speed."""
+"""A vehicle as point sources: one at the road for each axle, and one at the engine.
+
+The heights, and the shares of rolling and propulsion noise at each, are Harmonoise's.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Complex, Float
 
-OCTAVES = np.array([62.5, 125, 250, 500, 1000, 2000, 4000, 8000])  # Hz
-# A_R, B_R, A_P and B_P of each category in those bands, from Directive (EU) 2021/1226.
-_COEFFICIENTS = {
-    1: (
-        (83.1, 89.2, 87.7, 93.1, 100.1, 96.7, 86.8, 76.2),
-        (30.0, 41.5, 38.9, 25.7, 32.5, 37.2, 39.0, 40.0),
-        (97.9, 92.5, 90.7, 87.2, 84.7, 88.0, 84.4, 77.1),
-        (-1.3, 7.2, 7.7, 8.0, 8.0, 8.0, 8.0, 8.0),
-    ),
-    2: (
-        (88.7, 93.2, 95.7, 100.9, 101.7, 95.1, 87.8, 83.6),
-        (30.0, 35.8, 32.6, 23.8, 30.1, 36.2, 38.3, 40.1),
-        (105.5, 100.2, 100.5, 98.7, 101.0, 97.8, 91.2, 85.0),
-        (-1.9, 4.7, 6.4, 6.5, 6.5, 6.5, 6.5, 6.5),
-    ),
-    3: (
-        (91.7, 96.2, 98.2, 104.9, 105.1, 98.5, 91.1, 85.6),
-        (30.0, 33.5, 31.3, 25.4, 31.8, 37.1, 38.6, 40.6),
-        (108.8, 104.2, 103.5, 102.9, 102.6, 98.5, 93.8, 87.5),
-        (0.0, 3.0, 4.6, 5.0, 5.0, 5.0, 5.0, 5.0),
-    ),
+from acoustic_jax.data.site import SAMPLE_RATE
+from acoustic_jax.simulation import emission
+from acoustic_jax.simulation.frames import (
+    SOURCE_HOP,
+    SOURCE_RATE,
+    analyse,
+    frame_times,
+    random_bits,
+    white,
+)
+from acoustic_jax.simulation.propagation import Motion
+from acoustic_jax.simulation.site import Conditions
+from acoustic_jax.simulation.traffic import Vehicle
+
+_LOW = 0.01  # m
+_MAIN_SHARE = 0.8  # Of rolling noise at the axles, and of propulsion noise at the engine.
+_TONAL = emission.OCTAVES <= 500
+_CYCLE = 4096  # Samples in the table of an engine's cycle, which is two revolutions.
+
+# From a generator, "car" or "cv", and a length: that much of an engine's sound, at `SOURCE_RATE`.
+Engines = Callable[[np.random.Generator, str, int], Float[np.ndarray, " time"]]
+
+
+class _Build(NamedTuple):
+    engine_height: float
+    axles: tuple[int, ...]
+    wheelbase: tuple[float, float]  # From the first axle to the last.
+    cylinders: tuple[int, ...]
+    rpm: tuple[float, float]
+
+
+_BUILDS = {
+    1: _Build(0.30, (2,), (2.4, 3.1), (3, 4, 4, 6), (1500, 3000)),
+    2: _Build(0.75, (2,), (3.5, 5.5), (4, 6), (1300, 2400)),
+    3: _Build(0.75, (3, 4, 5), (6, 13), (6, 8), (1000, 1700)),
 }
-_AIR_IMPEDANCE = 413.0  # Pa s/m
 
 
-def sound_power(category: int, speed: float) -> Float[np.ndarray, " octaves"]:
-    """Rolling and propulsion noise together, in dB re 1 pW, at a speed in km/h."""
-    a_r, b_r, a_p, b_p = np.array(_COEFFICIENTS[category])
-    rolling, propulsion = a_r + b_r * np.log10(speed / 70), a_p + b_p * (speed - 70) / 70
-    return 10 * np.log10(10 ** (rolling / 10) + 10 ** (propulsion / 10))
+class Source(NamedTuple):
+    """Noise of `emission.log_densities`, and perhaps an engine's sound at `SOURCE_RATE`, at 1 m."""
+
+    motion: Motion
+    seed: int
+    log_densities: Float[np.ndarray, "frames octaves"]
+    engine: Float[Array, " time"] | None = None
 
 
-def pressure_at_one_metre(power: np.ndarray) -> np.ndarray:
-    """The RMS pressure in Pa of a source of this power in dB, radiating over hard ground."""
-    return np.sqrt(1e-12 * 10 ** (power / 10) * _AIR_IMPEDANCE / (2 * np.pi))
+def emit(source: Source) -> Complex[Array, "frames bins"]:
+    level = jnp.matmul(source.log_densities, emission.INTERPOLATION, precision="highest")
+    noise = white(random_bits(source.seed, level.shape)) * (jnp.exp(level / 2) * emission.AUDIBLE)
+    return noise if source.engine is None else noise + analyse(source.engine, SOURCE_HOP)
 
 
-def band_noise(
-    key: Array, pressures: Float[Array, " octaves"], sample_rate: int, period: int, oversample: int
-) -> Float[Array, " period*oversample"]:
-    """One period of noise with these RMS pressures by octave, at `oversample` times the rate."""
-    hertz = np.fft.rfftfreq(period, 1 / sample_rate)
-    log_density = jnp.log(pressures**2 / (OCTAVES / np.sqrt(2)))  # Per hertz, at the band centres.
-    density = jnp.exp(jnp.interp(np.log(hertz.clip(1)), np.log(OCTAVES), log_density))
-    density *= (hertz > OCTAVES[0] / np.sqrt(2)) & (hertz < sample_rate / 2)
-    lines = jax.random.normal(key, hertz.shape, jnp.complex64)
-    size = period * oversample
-    return size * jnp.fft.irfft(lines * jnp.sqrt(density * sample_rate / period / 2), size)
+@functools.partial(jax.jit, static_argnames="length")
+def _run_engine(cycle: Array, hertz: float, motion: Motion, length: int) -> Array:
+    """Repeats a cycle `hertz` times a second, and faster as the vehicle gains speed."""
+    time = (jnp.arange(length) - length // 2) / SOURCE_RATE
+    position = hertz * motion.progress(time) % 1 * _CYCLE
+    before, after = (cycle[(position.astype(int) + k) % _CYCLE] for k in (0, 1))
+    return before + position % 1 * (after - before)
+
+
+def _engine_cycle(
+    rng: np.random.Generator, cylinders: int, hertz: float, squares: Float[np.ndarray, " octaves"]
+) -> np.ndarray:
+    """Orders that have these powers by octave. Multiples of the firing rate stand out."""
+    orders = np.arange(_CYCLE // 2 + 1)
+    weights = np.where(orders % cylinders, 0.01, 1) * rng.lognormal(0, 1, len(orders))
+    octave = np.round(np.log2(np.maximum(orders * hertz, 1) / emission.OCTAVES[0]))
+    members = weights * (octave == np.arange(len(squares))[:, None])
+    powers = squares / np.maximum(members.sum(1), 1e-12) @ members
+    lines = np.sqrt(powers / 2) * np.exp(2j * np.pi * rng.random(len(orders)))
+    return np.fft.irfft(lines, norm="forward")
+
+
+def draw_sources(
+    rng: np.random.Generator,
+    vehicle: Vehicle,
+    conditions: Conditions,
+    length: int,
+    engines: Engines | None = None,
+) -> list[Source]:
+    """The sources of a vehicle that passes at the middle of `length` samples."""
+    build, sign = _BUILDS[vehicle.category], -1 if vehicle.direction == "left" else 1
+    change = float(np.clip(rng.normal(0, conditions.speed_change), -0.25, 0.25))
+    middle = Motion(sign * vehicle.speed / 3.6, 0.0, vehicle.distance, _LOW, change)
+    powers = emission.sound_power(
+        vehicle.category, vehicle.speed * middle.pace(frame_times(length))
+    )
+    # One offset for the vehicle; then a level, a tilt and a ripple for each kind of noise.
+    strays = rng.normal(0, 1.5) + rng.normal(0, 1.5, (2, 1)) + rng.normal(0, 1.5, (2, 8))
+    strays += rng.normal(0, 0.5, (2, 1)) * (np.arange(8) - 4)
+    offsets = conditions.variety * strays + [conditions.surface, np.zeros(8)]
+    rolling, propulsion = emission.square_pressure(np.array(powers) + offsets[:, None])
+
+    places = sign * rng.uniform(*build.wheelbase) * np.linspace(0.5, -0.5, rng.choice(build.axles))
+    low = _MAIN_SHARE * rolling + (1 - _MAIN_SHARE) * propulsion
+    axle = emission.log_densities(low / len(places))
+    sources = [Source(middle._replace(x=x), _seed(rng), axle) for x in places.tolist()]
+
+    motion = sources[0].motion._replace(z=build.engine_height)
+    high, samples = _MAIN_SHARE * propulsion, -(-length * SOURCE_RATE // SAMPLE_RATE)
+    share = np.ones(8) if engines else rng.uniform(*conditions.tonal_share) * _TONAL
+    squares = share * high[len(high) // 2]
+    if engines:
+        sound = engines(rng, vehicle.label.split("_")[0], samples)
+        engine = jnp.asarray(sound * np.sqrt(squares.sum() / max(np.mean(sound**2), 1e-20)))
+    else:
+        hertz = rng.uniform(*build.rpm) / 120
+        cycle = _engine_cycle(rng, rng.choice(build.cylinders), hertz, squares)
+        engine = _run_engine(cycle, hertz, motion, samples)
+    noise = emission.log_densities((1 - _MAIN_SHARE) * rolling + (1 - share) * high)
+    return [*sources, Source(motion, _seed(rng), noise, engine)]
+
+
+def _seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**31))

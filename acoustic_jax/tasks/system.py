@@ -29,10 +29,11 @@ class System:
 
     @classmethod
     def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "System":
+        reverse = "mirror" in config.data and config.data.mirror == "channels"
         try:
             return cls(
                 choose(TASKS, config.task, "task")(tuple(classes), **config.loss),
-                Frontend(**config.features),
+                Frontend(**config.features, reverse_channels=reverse),
                 build_model(num_outputs=len(classes), **config.model),
             )
         except TypeError as error:

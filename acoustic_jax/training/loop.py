@@ -15,17 +15,19 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from acoustic_jax.config import resolve
+from acoustic_jax.config import is_simulated, resolve
 from acoustic_jax.data.batch import Batch
+from acoustic_jax.data.corpus import default_fold
 from acoustic_jax.errors import UserError
 from acoustic_jax.sharding import by_batch, make_mesh, replicated
 from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.system import System, Variables
 from acoustic_jax.training import checkpoints
 from acoustic_jax.training.checkpoints import Checkpoint, best_of
+from acoustic_jax.training.datasets import Data, load_data
 from acoustic_jax.training.logs import MetricsLog
 from acoustic_jax.training.optimizers import make_optimizer
-from acoustic_jax.training.setup import Data, check_same_config, claim, load_data
+from acoustic_jax.training.setup import check_same_config, claim
 from acoustic_jax.training.steps import (
     Learner,
     State,
@@ -54,33 +56,36 @@ def train_and_evaluate(
       The step, epoch and validation loss of the best checkpoint.
     """
     config, workdir = resolve(config), Path(workdir).expanduser().resolve()
-    if config.data.fold is None and Path(config.data.root).is_dir():
-        config.data.fold = min(read_corpus(config.task, Path(config.data.root)).folds, default=None)
+    root = Path(config.data.root)
+    if config.data.fold is None and root.is_dir() and not is_simulated(config):
+        config.data.fold = default_fold(read_corpus(config.task, root), None)
     # This first look needs neither the lock nor the audio.
     if _finished(config, saved := _progress(config, workdir)):
         log.info("%s has finished training; nothing to do.", workdir)
         return best_of(saved)
 
-    mesh, corpus = make_mesh(devices), read_corpus(config.task, Path(config.data.root))
-    system = System.from_config(config, corpus.classes)
     if config.init_from and not saved:
         read_run(Path(config.init_from))  # A wrong path should not wait for the data.
-    data = load_data(config, corpus, system.frontend, mesh.size)
-    steps = config.train.epochs * data.batcher.steps(data.train)
-    learner = Learner(system, make_optimizer(config.optimizer, steps), config.train.freeze)
+    mesh = make_mesh(devices)
+    data = load_data(config, mesh.size)
+    config = data.run.config
+    optimizer = make_optimizer(config.optimizer, config.train.epochs * data.steps)
+    learner = Learner(System.from_config(config, data.run.classes), optimizer, config.train.freeze)
 
     with jax.set_mesh(mesh), claim(workdir):
         saved = _progress(config, workdir)
         if saved and read_run(workdir).data_digest != data.run.data_digest:
             raise UserError(
-                f"{workdir}: the clips or labels in {corpus.root} have changed since this run "
+                f"{workdir}: the clips or labels in {root} have changed since this run "
                 "began; train in a new workdir, with init_from to keep the weights"
             )
         state = _starting_state(config, workdir, saved, learner, data, mesh)
         write_run(workdir, data.run)
         log.info(
-            "Training on %d clips, validating on %d%s; learning rate %g; %d %s device(s).",
-            *(len(data.train), len(data.val)),
+            "Training on %d %s, validating on %d%s; learning rate %g; %d %s device(s).",
+            len(data.train(0)),
+            "new simulated clips an epoch" if is_simulated(config) else "clips",
+            len(data.val),
             "" if config.data.fold is None else f", holding out fold {config.data.fold}",
             *(config.optimizer.learning_rate, mesh.size, mesh.devices.flat[0].platform),
         )
@@ -92,11 +97,16 @@ def train_and_evaluate(
 
 
 def _progress(config: ConfigDict, workdir: Path) -> list[Checkpoint]:
-    """The checkpoints that this run has so far. Those of a different run are refused."""
+    """The checkpoints that this run has so far. Those of a different run are refused.
+
+    A `data.mirror` of "auto" becomes what the run decided when it began.
+    """
     if not (workdir / RUN_FILE).exists():
         return []
     run, saved = read_run(workdir), checkpoints.list_checkpoints(workdir)
     if saved:
+        if all("mirror" in c.data for c in (config, run.config)) and config.data.mirror == "auto":
+            config.data.mirror = run.config.data.mirror
         check_same_config(workdir, run.config, config)
     return saved
 
@@ -127,9 +137,9 @@ def _starting_state(
         )
     variables, opt_state = init_state(learner, key)
     if config.init_from:
-        variables = transfer(Path(config.init_from), learner.system, variables, everywhere)
+        variables = transfer(config, learner.system, variables, everywhere)
     elif "input_stats" in variables:
-        with data.batcher.batches(data.train) as batches:
+        with data.batcher.batches(data.train(0)) as batches:
             for batch in batches:
                 variables |= input_stats_step(learner.system, variables, _place(batch, mesh))
                 jax.block_until_ready(variables)
@@ -145,7 +155,7 @@ def _fit(
     data: Data,
     mesh: Mesh,
 ) -> Checkpoint:
-    epochs, per_epoch = config.train.epochs, data.batcher.steps(data.train)
+    epochs, per_epoch = config.train.epochs, data.steps
     step, key = saved[-1].step if saved else 0, jax.random.fold_in(jax.random.key(config.seed), 1)
     with (
         data.batcher.batches(data.train, seed=config.seed, epochs=epochs, start=step) as batches,

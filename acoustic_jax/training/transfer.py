@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from flax.traverse_util import flatten_dict, unflatten_dict
+from ml_collections import ConfigDict
 
+from acoustic_jax.data.site import OPPOSITES
 from acoustic_jax.data.tables import canonical
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.tasks.system import System, Variables
@@ -13,8 +15,9 @@ from acoustic_jax.training.steps import Learner, matches
 from acoustic_jax.workdir import read_run
 
 
-def transfer(source: Path, system: System, fresh: Variables, sharding: Any) -> Variables:
-    """The best variables of `source`; the heads stay `fresh` if the classes are other ones."""
+def transfer(config: ConfigDict, system: System, fresh: Variables, sharding: Any) -> Variables:
+    """The best variables of `init_from`; the heads stay `fresh` if the classes are other ones."""
+    source = Path(config.init_from)
     run = read_run(source)
     trained = flatten_dict(
         restore_best(source, System.from_config(run.config, run.classes), sharding)
@@ -25,6 +28,9 @@ def transfer(source: Path, system: System, fresh: Variables, sharding: Any) -> V
     if unfit := [p for p in wanted if p not in trained or trained[p].shape != variables[p].shape]:
         names = listing(dict.fromkeys("/".join(path[1:-1]) for path in unfit), 5)
         raise UserError(f"init_from {source} is another model; these layers do not fit: {names}")
+    if "mirror" in config.data and config.data.mirror == "labels":
+        heads = [path for path in wanted if path[1].endswith("head")]
+        trained |= {path: trained[path][..., list(OPPOSITES)] for path in heads}
     return unflatten_dict(variables | {path: trained[path] for path in wanted})
 
 

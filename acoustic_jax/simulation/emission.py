@@ -1,0 +1,60 @@
+"""The sound power of road vehicles, by CNOSSOS-EU, and smooth spectra with given octave levels."""
+
+import numpy as np
+from jaxtyping import Float
+
+from acoustic_jax.simulation.frames import HERTZ
+
+OCTAVES = 62.5 * 2.0 ** np.arange(8)  # Hz
+# A_R, B_R, A_P and B_P of each category in those bands, from Directive (EU) 2021/1226.
+_COEFFICIENTS = {
+    1: (
+        (83.1, 89.2, 87.7, 93.1, 100.1, 96.7, 86.8, 76.2),
+        (30.0, 41.5, 38.9, 25.7, 32.5, 37.2, 39.0, 40.0),
+        (97.9, 92.5, 90.7, 87.2, 84.7, 88.0, 84.4, 77.1),
+        (-1.3, 7.2, 7.7, 8.0, 8.0, 8.0, 8.0, 8.0),
+    ),
+    2: (
+        (88.7, 93.2, 95.7, 100.9, 101.7, 95.1, 87.8, 83.6),
+        (30.0, 35.8, 32.6, 23.8, 30.1, 36.2, 38.3, 40.1),
+        (105.5, 100.2, 100.5, 98.7, 101.0, 97.8, 91.2, 85.0),
+        (-1.9, 4.7, 6.4, 6.5, 6.5, 6.5, 6.5, 6.5),
+    ),
+    3: (
+        (91.7, 96.2, 98.2, 104.9, 105.1, 98.5, 91.1, 85.6),
+        (30.0, 33.5, 31.3, 25.4, 31.8, 37.1, 38.6, 40.6),
+        (108.8, 104.2, 103.5, 102.9, 102.6, 98.5, 93.8, 87.5),
+        (0.0, 3.0, 4.6, 5.0, 5.0, 5.0, 5.0, 5.0),
+    ),
+}
+_AIR_IMPEDANCE = 413.0  # Pa s/m
+_OCTAVE = np.log2(HERTZ.clip(1) / OCTAVES[0])  # Each bin's place on the octaves' scale.
+# From values at the octaves' centres to each bin's, along straight lines: `[octaves, bins]`.
+INTERPOLATION = np.stack([np.interp(_OCTAVE, np.arange(8), row) for row in np.eye(8)])
+AUDIBLE = _OCTAVE > -0.5
+_MEMBERS = np.round(_OCTAVE) == np.arange(8)[:, None]
+
+
+def sound_power(category: int, speed: Float[np.ndarray, "*times"]) -> tuple[np.ndarray, np.ndarray]:
+    """Rolling and propulsion noise, `[*times, octaves]` in dB re 1 pW, at speeds in km/h."""
+    a_r, b_r, a_p, b_p = np.array(_COEFFICIENTS[category])
+    speed = np.maximum(speed, 20)[..., None]  # The method holds slower vehicles at this power.
+    return a_r + b_r * np.log10(speed / 70), a_p + b_p * (speed - 70) / 70
+
+
+def square_pressure(power: np.ndarray) -> np.ndarray:
+    """The mean square pressure in free field, 1 m from a source of this power in dB."""
+    return 1e-12 * 10 ** (power / 10) * _AIR_IMPEDANCE / (4 * np.pi)
+
+
+def log_densities(squares: Float[np.ndarray, "frames octaves"]) -> np.ndarray:
+    """At the octaves' centres, the log power a hertz that `INTERPOLATION` turns into these powers.
+
+    The octaves' sums are matched at the middle frame. Other frames differ in little but level.
+    """
+    target = np.log(squares[len(squares) // 2])
+    centres = target - np.log(OCTAVES / np.sqrt(2))
+    for _ in range(8):
+        mean = _MEMBERS @ np.exp(centres @ INTERPOLATION) / _MEMBERS.sum(1)
+        centres += target - np.log(mean * OCTAVES / np.sqrt(2))
+    return np.log(squares) - target + centres

@@ -1,0 +1,89 @@
+"""From vehicles to the samples that an array records."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int16
+
+from acoustic_jax.data.site import SAMPLE_RATE
+from acoustic_jax.simulation.background import background
+from acoustic_jax.simulation.propagation import Medium, propagate
+from acoustic_jax.simulation.site import Conditions, Site
+from acoustic_jax.simulation.sources import Engines, Source, draw_sources, emit
+from acoustic_jax.simulation.traffic import REACH, Vehicle
+
+FULL_SCALE = 20.0  # Pa
+_FADE_SECONDS = 4
+
+Sound = Float[np.ndarray, "channels time"]  # In Pa.
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _add_source(sound: Array, source: Source, medium: Medium, microphones: Array) -> Array:
+    length = sound.shape[1]
+    to_end = (length / 2 - jnp.abs(jnp.arange(length) - length / 2)) / (_FADE_SECONDS * SAMPLE_RATE)
+    heard = propagate(emit(source), source.motion, medium, microphones, length)
+    return sound + heard * jnp.minimum(to_end, 1) ** 2
+
+
+def hear(sources: Iterable[Source], medium: Medium, microphones: np.ndarray, length: int) -> Sound:
+    """The sum of these sources, faded in and out where they are far away."""
+    sound = jnp.zeros((len(microphones), length))
+    for source in sources:
+        sound = _add_source(sound, source, medium, microphones)
+    return np.asarray(sound)
+
+
+def mix(sound: Sound, pass_bys: Iterable[tuple[float, Sound]]) -> Sound:
+    """Adds pass-bys to `sound` in place, each with its middle at a time in s."""
+    for time, heard in pass_bys:
+        start = round(time * SAMPLE_RATE) - heard.shape[1] // 2
+        first, last = np.clip([start, start + heard.shape[1]], 0, sound.shape[1])
+        sound[:, first:last] += heard[:, first - start : last - start]
+    return sound
+
+
+def digitise(sound: Sound, gains: np.ndarray) -> Int16[np.ndarray, "channels time"]:
+    """Overwrites `sound`. What would clip is turned down as a whole."""
+    peak = np.max(gains * np.maximum(sound.max(1), -sound.min(1)))
+    sound *= (gains * 32767 / max(FULL_SCALE, peak))[:, None].astype(np.float32)
+    return np.rint(sound, out=sound).astype(np.int16)
+
+
+@dataclasses.dataclass(frozen=True)
+class Simulator:
+    """Renders a site. Its methods' results depend on the generator that they are given alone."""
+
+    site: Site = dataclasses.field(default_factory=Site)
+    conditions: Conditions = dataclasses.field(default_factory=Conditions)
+    engines: Engines | None = None
+
+    def draw_medium(self, rng: np.random.Generator) -> Medium:
+        ranges = self.conditions.temperature, self.conditions.humidity, self.conditions.reflection
+        return Medium(*(rng.uniform(*limits) for limits in ranges))
+
+    def pass_by(self, rng: np.random.Generator, vehicle: Vehicle, medium: Medium) -> Sound:
+        """One vehicle, from `REACH` seconds before it passes until as long after."""
+        length = 2 * REACH * SAMPLE_RATE
+        sources = draw_sources(rng, vehicle, self.conditions, length, self.engines)
+        return hear(sources, medium, self.site.positions, length)
+
+    def record(
+        self, rng: np.random.Generator, pass_bys: Iterable[tuple[float, Sound]], seconds: float
+    ) -> Int16[np.ndarray, "channels time"]:
+        """A clip of these pass-bys, over a background and through microphones of its own."""
+        microphones, conditions = self.site.positions, self.conditions
+        gains = 10 ** (rng.normal(conditions.gain, conditions.gain_error, len(microphones)) / 20)
+        sound = background(rng, microphones, conditions, round(seconds * SAMPLE_RATE))
+        return digitise(mix(sound, pass_bys), gains)
+
+    def render(
+        self, rng: np.random.Generator, vehicles: Sequence[Vehicle], seconds: float
+    ) -> Int16[np.ndarray, "channels time"]:
+        """A clip in which every vehicle is a new one."""
+        medium = self.draw_medium(rng)
+        return self.record(rng, ((v.time, self.pass_by(rng, v, medium)) for v in vehicles), seconds)

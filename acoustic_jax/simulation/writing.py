@@ -1,0 +1,54 @@
+"""Writing simulated traffic as a DCASE 2024 site."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+from tqdm import tqdm
+
+from acoustic_jax.data.audio import map_files
+from acoustic_jax.data.corpus import SPLITS
+from acoustic_jax.data.site import LABELS, SAMPLE_RATE
+from acoustic_jax.data.tables import write_table
+from acoustic_jax.files import atomic, check_unused
+from acoustic_jax.simulation.rendering import Simulator
+from acoustic_jax.simulation.traffic import count, draw_traffic
+
+_INDEX = ["dow", "hour", "minute", *LABELS, "path", "split"]
+_VEHICLES = ["path", "time", "label", "category", "direction", "speed", "distance", "counted"]
+_FLAC_CHANNELS = 8
+
+
+def write_site(
+    out: Path, simulator: Simulator, sizes: Mapping[str, int], seed: int, seconds: float = 60
+) -> None:
+    """Writes `sizes[split]` clips for each split, each drawn from the seed and its number alone."""
+    check_unused(out)
+    flac = len(simulator.site.microphones) <= _FLAC_CHANNELS
+    suffix, options = ("flac", {"compression_level": 0.25}) if flac else ("wav", {})
+
+    def write_clip(folder: Path, split: str, number: int) -> tuple[list[Any], list[Any]]:
+        rng = np.random.default_rng([seed, SPLITS.index(split), number])
+        day, hour, minute = rng.integers([7, 24, 60]).tolist()
+        vehicles = draw_traffic(rng, simulator.site, hour + minute / 60, seconds)
+        samples, name = simulator.render(rng, vehicles, seconds), f"{split}/{number:05d}.{suffix}"
+        soundfile.write(folder / name, samples.T, SAMPLE_RATE, "PCM_16", **options)
+        return [day, hour, minute, *count(vehicles, seconds), name, split], [
+            [name, v.time, v.label, *v[1:], int(v.counts_in(seconds))] for v in vehicles
+        ]
+
+    clips = [(split, number) for split, size in sizes.items() for number in range(size)]
+    splits = [split for split, size in sizes.items() if size]
+    with atomic(out) as folder:
+        for split in splits:
+            (folder / split).mkdir(parents=True)
+        bar = tqdm(clips, "Simulating", unit="clip")
+        written = list(map_files(lambda clip: write_clip(folder, *clip), bar))
+        for split in splits:
+            rows = [row for row, _ in written if row[-1] == split]
+            write_table(folder / f"{split}.csv", [_INDEX, *rows])
+        vehicles = [vehicle for _, heard in written for vehicle in heard]
+        write_table(folder / "vehicles.csv", [_VEHICLES, *vehicles])
+        simulator.site.write(folder / "meta.json")

@@ -1,0 +1,66 @@
+"""Finding whether a site is mirrored against the weights that fine-tuning starts from."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from acoustic_jax.data.audio import open_all, read_audio
+from acoustic_jax.data.corpus import Clip
+from acoustic_jax.data.site import LABELS
+from acoustic_jax.inference import Predictor
+
+log = logging.getLogger(__name__)
+
+_CLIPS = 48
+_SIGNIFICANCE = 0.05
+_LEFT_MINUS_RIGHT = np.array([1 if label.endswith("left") else -1 for label in LABELS])
+_REMEDIES = {
+    "no": "its channels and labels are used as they are",
+    "channels": "its channels are reversed, in training and prediction",
+    "labels": "the weights' outputs for left and right are swapped",
+}
+
+
+def find_mirror(source: Path, root: Path, clips: Sequence[Clip]) -> str:
+    """The `data.mirror` under which the weights in `source` agree with these training clips."""
+    from scipy.stats import pearsonr  # A second to import.
+
+    predictor = Predictor(source)
+    frontend = predictor.system.frontend
+    if predictor.classes != LABELS:
+        return "no"
+    clips = sorted(clips, key=lambda clip: -abs(_LEFT_MINUS_RIGHT @ clip.target))[:_CLIPS]
+    true = np.array([clip.target for clip in clips]) @ _LEFT_MINUS_RIGHT
+    files = open_all([root / clip.name for clip in clips], frontend.sample_rate, frontend.channels)
+
+    def balance(reverse: bool) -> np.ndarray:
+        order = -1 if reverse != frontend.reverse_channels else 1
+        scores = predictor.score_windows(
+            [file.length for file in files], lambda i, *span: read_audio(files[i], *span)[::order]
+        )
+        return np.array(scores) @ _LEFT_MINUS_RIGHT
+
+    def agreement(predicted: np.ndarray) -> tuple[float, float]:
+        if len(true) < 3 or not np.ptp(true) or not np.ptp(predicted):
+            return 0.0, 1.0
+        result = pearsonr(predicted, true)
+        return result.statistic, result.pvalue
+
+    plain, reversed_ = balance(False), balance(True)
+    # The difference is what the model takes from the order of channels, and not from loudness.
+    correlation, chance = agreement(plain - reversed_)
+    if chance > _SIGNIFICANCE:
+        verdict = "Cannot tell whether the site is"
+        mirror = "channels" if frontend.reverse_channels else "no"
+    elif correlation > 0:
+        verdict, mirror = "The site is not", "no"
+    else:  # Each direction's lane tells whether the array or the labels are turned round.
+        channels = agreement(reversed_)[0] >= agreement(-plain)[0]
+        verdict, mirror = "The site is", "channels" if channels else "labels"
+    log.info(
+        "%s mirrored against %s (correlation %+.2f on %d training clips): %s (data.mirror=%s).",
+        *(verdict, source, correlation, len(clips), _REMEDIES[mirror], mirror),
+    )
+    return mirror

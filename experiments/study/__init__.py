@@ -1,0 +1,1 @@
+"""What studies share: running jobs, estimating their time, and tables over seeds."""
