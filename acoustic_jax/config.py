@@ -41,7 +41,7 @@ _CHOICES = {
 }
 _SIMULATION_FILES = ("data.simulation.engines", "data.simulation.pass_bys")
 # The keys that a counting config has in `data`, beside those of every config.
-COUNTING_DATA = {
+COUNTING_DATA: dict[str, Any] = {
     "source": "recorded",
     "mirror": "auto",
     "simulation": {
@@ -88,6 +88,7 @@ def completed(config: ConfigDict, **values: Any) -> ConfigDict:
     tree = config.to_dict()
     if config.task == "counting":
         tree["data"] = COUNTING_DATA | values | tree["data"]
+        tree["data"]["simulation"] = COUNTING_DATA["simulation"] | tree["data"]["simulation"]
     return as_config(tree)
 
 

@@ -12,6 +12,10 @@ jax.config.update("jax_num_cpu_devices", 4)
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
+    # Many tests compile the same steps. The folder is shared by xdist's workers, and by no run.
+    shared = folder.parents[1] if os.environ.get("PYTEST_XDIST_WORKER") else folder
+    jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ACOUSTIC_JAX_CACHE", str(folder))
         yield folder

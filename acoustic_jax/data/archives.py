@@ -9,9 +9,11 @@ import filelock
 from tqdm import tqdm
 
 from acoustic_jax.data.audio import is_clutter
-from acoustic_jax.data.corpus import digest
+from acoustic_jax.data.corpus import SPLITS, digest
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.files import atomic, cache_dir, check_room, check_unused
+
+_KEPT = [(), *[(split,) for split in SPLITS]]  # A split's folder is part of its clips' names.
 
 
 def _members(path: Path, archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfile.ZipInfo]:
@@ -26,7 +28,7 @@ def _members(path: Path, archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfil
     }
     if not members:
         raise UserError(f"{path}: has no files")
-    while len({n.parts[0] for n in members}) == 1 and all(len(n.parts) > 1 for n in members):
+    while len(tops := {n.parts[:-1][:1] for n in members}) == 1 and tops.pop() not in _KEPT:
         members = {PurePosixPath(*name.parts[1:]): info for name, info in members.items()}
     return members
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import grain
 import numpy as np
 
+from acoustic_jax.data.audio import map_files
 from acoustic_jax.data.batch import Batch, Record, pad_rows, pad_time
 from acoustic_jax.features.frontend import Frontend
 
@@ -42,7 +43,7 @@ class Batcher:
         lengths = [record.length for record in records]
         size = next(length for length in self.lengths if length >= max(lengths))
         size = self.frontend.num_frames(size) if self.frontend else size
-        streams = zip(*(record.read() for record in records), strict=True)
+        streams = zip(*map_files(lambda record: record.read(), records), strict=True)
         inputs = tuple(pad_time(stream, self.rows, size) for stream in streams)
         return Batch(
             inputs if self.frontend else inputs[0],

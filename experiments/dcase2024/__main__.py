@@ -80,11 +80,12 @@ def _run(arguments: argparse.Namespace) -> None:
     print(f"{len(jobs)} runs to do, in about {left} on this machine.", flush=True)
     if arguments.estimate:
         return
+    write_tables(study)
     for site, job in jobs:
         if not study.root:
             write_stand_in(study.site_root(site), site, study.sizes(site), study.scale.seconds)
         runner.run(job)
-    write_tables(study, sites, seeds)
+        write_tables(study)
     print(f"\nTables: {study.out / 'tables'}")
 
 

@@ -140,6 +140,11 @@ class Study:
         self.sizes(site)
         Site.read(self._meta_root(site) / "meta.json")
 
+    def seeds(self, site: int) -> list[int]:
+        """Those that any job has begun."""
+        folders = (self.out / "runs" / f"loc{site}").glob("*_seed*/")
+        return sorted({int(folder.name.rpartition("_seed")[2]) for folder in folders})
+
     def chain(self, cell: Cell, seed: int) -> Chain:
         """The runs that give a cell's figures for one seed. The last one is scored."""
         folder = self.out / "runs" / f"loc{cell.site}" / f"{cell.features}_{cell.loss}_seed{seed}"

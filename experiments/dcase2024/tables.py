@@ -3,7 +3,6 @@
 import csv
 import itertools
 import statistics
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from acoustic_jax.data.site import LABELS
 from acoustic_jax.data.tables import write_table
 from acoustic_jax.metrics.counting import counting_metrics
 from experiments.dcase2024.plan import FEATURES, LOSSES, Cell, Study, cells, site_counts
+from experiments.dcase2024.stand_ins import STAND_INS
 from experiments.study.tables import interval, write_markdown
 
 _METRICS = {"kendall_tau": "tau", "rmse": "RMSE"}
@@ -112,11 +112,13 @@ def claims(results: Results) -> list[list[Any]]:
     return sorted(rows, key=lambda row: row[0])
 
 
-def write_tables(study: Study, sites: Sequence[int], seeds: Sequence[int]) -> None:
+def write_tables(study: Study) -> None:
     """Writes every table that has a finished run."""
     results: Results = {
-        cell: {s: scores for s in seeds if (scores := study.chain(cell, s)[-1].scores)}
-        for cell in cells(sites, list(FEATURES))
+        cell: {
+            s: scores for s in study.seeds(cell.site) if (scores := study.chain(cell, s)[-1].scores)
+        }
+        for cell in cells(list(STAND_INS), list(FEATURES))
     }
     for _, group in itertools.groupby(results.items(), lambda x: (x[0].site, x[0].pretrained)):
         if any((table := dict(group)).values()):

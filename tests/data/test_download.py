@@ -120,6 +120,11 @@ def test_wrapping_folders_and_clutter_are_dropped(tmp_path, prefix):
     assert set(contents(tmp_path / "out")) == {Path("meta.json"), Path("train/0.flac")}
 
 
+def test_a_lone_split_keeps_its_folder(tmp_path):
+    unpack(zip_of(tmp_path / "a.zip", ["loc1/test/0.flac"]), tmp_path / "out")
+    assert set(contents(tmp_path / "out")) == {Path("test/0.flac")}
+
+
 @pytest.mark.parametrize("name", ["../escaped", "a/../../escaped", "..\\escaped", "{tmp}/escaped"])
 def test_a_zip_cannot_write_outside_its_folder(tmp_path, name):
     archive = zip_of(tmp_path / "a.zip", ["fine", name.format(tmp=tmp_path)])

@@ -48,7 +48,7 @@ def test_tables_have_intervals_marks_and_claims(site, tmp_path):
         job = study.chain(cell, seed)[-1]
         job.workdir.mkdir(parents=True)
         (job.workdir / "scores.json").write_text(json.dumps(scores))
-    write_tables(study, SITES, range(3))
+    write_tables(study)
 
     tables = tmp_path / "out/tables"
     assert len(list(tables.glob("table[1-7].*"))) == 14
@@ -78,7 +78,12 @@ def test_a_tiny_study_runs_in_shares_and_resumes(tmp_path, capsys):
         assert "Simulated stand-in" in (tmp_path / f"tables/table{number}.md").read_text()
         rows = [r for r in read(tmp_path / f"tables/table{number}.csv") if r["seeds"] == "1"]
         assert {(r["data"], r["loss"]) for r in rows} == {("simulated stand-in", "MSE")}
-        assert all(float(r["ours"]) > 0 for r in rows if r["metric"] == "rmse")
+        run = tmp_path / "runs/loc6/mel_gcc_mse_seed0" / ("finetune" if number == 6 else "scratch")
+        scores = json.loads((run / "scores.json").read_text())
+        assert scores["split"] == "test"
+        assert {r["label"]: float(r["ours"]) for r in rows if r["metric"] == "rmse"} == scores[
+            "rmse"
+        ]
     before = (tmp_path / "tables/table6.csv").read_text()
     shutil.rmtree(tmp_path / "tables")
     assert main([*words, "--job=1/2"]) == 0 and "0 runs to do" in capsys.readouterr().out

@@ -60,7 +60,7 @@ def test_four_devices_give_the_losses_and_weights_of_one(request, tmp_path, name
 
 def test_the_workdir_records_the_run(counting_run):
     run = json.loads((counting_run / "run.json").read_text())
-    assert (run["format_version"], run["versions"]["jax"]) == (1, jax.__version__)
+    assert (run["format_version"], run["versions"]["jax"]) == (2, jax.__version__)
     assert run["config"]["optimizer"]["learning_rate"] == 3e-3
     assert [(row["epoch"], row["step"]) for row in read_metrics(counting_run)] == [
         (1, 2),
