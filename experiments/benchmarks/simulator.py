@@ -90,7 +90,7 @@ def compare(python: str, height: float, ground: bool) -> None:
     times = [np.square(part).sum((1, 2)) for part in np.array_split(pair, 7, -1)]
     lags = np.asarray(gcc_phat(pair, n_lags=32))[:, 0].argmax(-1)
     print(
-        f"\nA source {height} m high, {'with' if ground else 'without'} the ground. Theirs less ours:"
+        f"\nA source {height} m high, {'with' if ground else 'without'} the ground; theirs - ours:"
     )
     for name, powers in (f"the octaves {_OCTAVES.tolist()}", bands), ("each 0.25 s", times):
         print(f"  dB in {name}:", np.round([10 * np.log10(b / a) for a, b in powers], 2).tolist())
