@@ -25,6 +25,9 @@ _RANGES = {
     "data.simulation.pool": (0, 10**4),
     "train.epochs": (1, math.inf),
     "train.batch_size": (1, math.inf),
+    "train.min_epochs": (0, math.inf),
+    "decoding.median_seconds": (0, 60),
+    "model.context": (1, 1001),
     "train.patience": (1, math.inf),
     "optimizer.learning_rate": (0, math.inf),
     "optimizer.weight_decay": (0, math.inf),
@@ -53,6 +56,8 @@ COUNTING_DATA: dict[str, Any] = {
         "pass_bys": "",
     },
 }
+TRAIN_OPTIONS = {"min_epochs": 0, "balanced": False, "frame_batches": False}
+_DECODING = {"tune": False, "median_seconds": 0.0, "tags_from_frames": False}
 _REQUIRED = ("task", "seed", "init_from", "data", "features", "model", "loss", "optimizer", "train")
 
 
@@ -83,13 +88,20 @@ def as_config(tree: Mapping[str, Any]) -> ConfigDict:
     return ConfigDict(convert(tree)).lock()
 
 
-def completed(config: ConfigDict, **values: Any) -> ConfigDict:
-    """A locked copy, with any of `COUNTING_DATA` that it lacks: from `values`, or as there."""
-    tree = config.to_dict()
-    if config.task == "counting":
-        tree["data"] = COUNTING_DATA | values | tree["data"]
-        tree["data"]["simulation"] = COUNTING_DATA["simulation"] | tree["data"]["simulation"]
-    return as_config(tree)
+def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    shared = [k for k in base if isinstance(base[k], Mapping) and isinstance(over.get(k), Mapping)]
+    return {**base, **over} | {key: _merged(base[key], over[key]) for key in shared}
+
+
+def completed(config: ConfigDict, **counting_data: Any) -> ConfigDict:
+    """A locked copy with the optional keys that it lacks, at the values of format 1."""
+    by_task = {
+        "counting": {"data": COUNTING_DATA | counting_data},
+        "events": {"decoding": _DECODING},
+    }
+    return as_config(
+        _merged({"train": TRAIN_OPTIONS, **by_task.get(config.task, {})}, config.to_dict())
+    )
 
 
 def _parse(text: str, kind: type) -> Any:
@@ -171,6 +183,12 @@ def resolve(config: ConfigDict) -> ConfigDict:
             raise UserError(f"config key {key} is {value}; expected {low} to {high}")
     if not config.data.root:
         raise UserError("data.root is not set; pass --config.data.root=FOLDER")
+    if config.train.frame_batches and not (
+        "context" in config.model and config.data.cache_features
+    ):
+        raise UserError("train.frame_batches needs data.cache_features, and a model.context")
+    if config.train.balanced and is_simulated(config):
+        raise UserError("train.balanced is for recorded clips, not data.source=simulated")
     if config.optimizer.learning_rate is None:
         rates = config.optimizer.default_rates
         config.optimizer.learning_rate = rates.finetune if config.init_from else rates.scratch

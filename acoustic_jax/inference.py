@@ -1,40 +1,40 @@
 """Predicting and evaluating with a trained run."""
 
-import functools
-import itertools
+import dataclasses
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Real
-from tqdm import tqdm
+from jaxtyping import Float, Real
 
 from acoustic_jax.config import is_simulated
 from acoustic_jax.data import audio
-from acoustic_jax.data.batch import pad_rows, pad_time, padded_length
-from acoustic_jax.data.corpus import default_fold, split_corpus
+from acoustic_jax.data.corpus import Clip, default_fold, split_corpus
 from acoustic_jax.data.site import has_index
 from acoustic_jax.errors import UserError, choose, listing
 from acoustic_jax.features.framing import as_float
 from acoustic_jax.simulation.stream import Stream
 from acoustic_jax.tasks import read_corpus
-from acoustic_jax.tasks.base import Prediction
-from acoustic_jax.tasks.system import System, Variables
-from acoustic_jax.training.checkpoints import restore_best
-from acoustic_jax.workdir import read_run
+from acoustic_jax.tasks.base import Prediction, Window
+from acoustic_jax.tasks.system import System
+from acoustic_jax.training.checkpoints import best_step, restore_variables
+from acoustic_jax.windows import Read, run_windows
+from acoustic_jax.workdir import read_run, read_tuning
 
 StrPath = str | os.PathLike[str]
-# Samples in a batch. A CPU gains nothing from more than a minute of four channels.
-_CPU_BATCH_SAMPLES = 2**22
-_ACCELERATOR_BATCH_SAMPLES = 2**26
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def predict_step(system: System, variables: Variables, samples: Array, lengths: Array) -> Array:
-    return system.task.scores(system.apply(variables, *system.model_inputs(samples, lengths)))
+class Split(NamedTuple):
+    """A split, whose first clips have audio that `read` gives. Any others are listed without."""
+
+    name: str
+    clips: Sequence[Clip]
+    targets: Float[np.ndarray, "clips classes"]
+    lengths: Sequence[int]
+    read: Read
 
 
 class Predictor:
@@ -46,11 +46,15 @@ class Predictor:
 
     def __init__(self, workdir: StrPath) -> None:
         workdir = Path(workdir).expanduser().resolve()
-        self.run = read_run(workdir)
+        self.run, self.step = read_run(workdir), best_step(workdir)
         self.classes = self.run.classes
         self.system = System.from_config(self.run.config, self.classes)
+        if tuning := read_tuning(workdir, self.step):
+            self.system = dataclasses.replace(
+                self.system, task=self.system.task.with_tuning(tuning)
+            )
         device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        self.variables = restore_best(workdir, self.system, device)
+        self.variables = restore_variables(workdir, self.step, self.system, device)
 
     def __call__(
         self, source: StrPath | Real[np.ndarray, "*channels time"], sample_rate: int | None = None
@@ -67,96 +71,75 @@ class Predictor:
         rates = sample_rate or frontend.sample_rate, frontend.sample_rate
         floats = np.asarray(as_float(jax.numpy.asarray(samples)), np.float32)
         ready = audio.conform("the array", floats.T, *rates, frontend.channels).T
-        return self.score_windows([ready.shape[1]], lambda _, start, stop: ready[:, start:stop])[0]
+        return self.decode([""], [ready.shape[1]], lambda _, a, b: ready[:, a:b])[0].scores
 
     def predict(self, paths: Iterable[StrPath], names: Sequence[str] = ()) -> list[Prediction]:
         """Scores audio files of any length, in bounded memory. `names` default to the paths."""
-        rate, channels = self.system.frontend.sample_rate, self.system.frontend.channels
-        files = audio.open_all([Path(path) for path in paths], rate, channels)
-        dtype = audio.lossless_dtype(files)
-        scores = self.score_windows(
-            [file.length for file in files],
-            lambda index, start, stop: audio.read_audio(files[index], start, stop, dtype),
-        )
-        names = names or [str(file.path) for file in files]
-        return [
-            Prediction(name, file.length / rate, row)
-            for name, file, row in zip(names, files, scores, strict=True)
-        ]
+        files = [Path(path) for path in paths]
+        return self.decode(names or list(map(str, files)), *self.open(files))
 
-    def predict_split(
-        self, split: str | None = None, root: StrPath | None = None
-    ) -> tuple[str, np.ndarray, np.ndarray]:
-        """A split's name, scores and targets: by default the test split's, or else validation's."""
+    def open(self, paths: list[Path]) -> tuple[list[int], Read]:
+        """The files' lengths, and a way to read them."""
+        frontend = self.system.frontend
+        files = audio.open_all(paths, frontend.sample_rate, frontend.channels)
+        dtype = audio.lossless_dtype(files)
+        return [f.length for f in files], lambda i, a, b: audio.read_audio(files[i], a, b, dtype)
+
+    def windows(self, lengths: Sequence[int], read: Read) -> Iterator[tuple[int, Iterator[Window]]]:
+        """See `run_windows`."""
+        return run_windows(self.system, self.variables, self.run.clip_samples, lengths, read)
+
+    def decode(self, names: Sequence[str], lengths: Sequence[int], read: Read) -> list[Prediction]:
+        found = {i: self.system.task.decode(names[i], x) for i, x in self.windows(lengths, read)}
+        return [found[index] for index in range(len(lengths))]
+
+    def split(self, name: str | None = None, root: StrPath | None = None) -> Split:
+        """By default the test split of the run's data, or else its validation split."""
         config = self.run.config
         if is_simulated(config) and not root and not has_index(Path(config.data.root)):
-            return self._predict_simulated(split)
+            return self._simulated_split(name)
         if not (root := root or config.data.root):
             raise UserError("imported weights have no data of their own; name some with --root")
         corpus = read_corpus(config.task, Path(root).expanduser())
         fold = default_fold(corpus, config.data.fold) if corpus.folds else None
         splits = split_corpus(corpus, fold, config.data.val_fraction)
-        split = split or ("test" if "test" in splits else "val")
-        clips = choose(splits, split, f"the split of {corpus.root}")
+        name = name or ("test" if "test" in splits else "val")
+        clips = choose(splits, name, f"the split of {corpus.root}")
         seen = sorted({clip.name for clip in clips}.intersection(self.run.train_clips))
-        if seen and split != "train" and corpus.root.resolve() == Path(config.data.root):
+        if seen and name != "train" and corpus.root.resolve() == Path(config.data.root):
             raise UserError(
-                f"{corpus.root} has changed since training, and its {split} split now has clips "
+                f"{corpus.root} has changed since training, and its {name} split now has clips "
                 f"that the model was trained on: {listing(seen)}"
             )
-        targets = self.system.task.align(np.array([clip.target for clip in clips]), corpus.classes)
-        predictions = self.predict(corpus.root / clip.name for clip in clips)
-        return split, np.stack([prediction.scores for prediction in predictions]), targets
+        listed = clips + [clip for clip in corpus.absent if clip.part == name]
+        targets = self.system.task.align(np.array([clip.target for clip in listed]), corpus.classes)
+        return Split(name, listed, targets, *self.open([corpus.root / clip.name for clip in clips]))
 
-    def _predict_simulated(self, split: str | None) -> tuple[str, np.ndarray, np.ndarray]:
+    def _simulated_split(self, name: str | None) -> Split:
         """For a root with no labels: the simulated clips that the run was validated on."""
         stream = Stream(self.run.config)
-        records = choose({"val": stream.val}, split or "val", "the split of a site without labels")
-        scores = self.score_windows(
+        records = choose({"val": stream.val}, name or "val", "the split of a site without labels")
+        return Split(
+            "simulated val",
+            [Clip("", record.target, "val", "") for record in records],
+            np.array([record.target for record in records]),
             [record.length for record in records],
             lambda index, start, stop: records[index].read()[0][:, start:stop],
         )
-        return "simulated val", np.stack(scores), np.array([record.target for record in records])
+
+    def predict_split(self, split: Split) -> list[Prediction]:
+        """A prediction for each clip. One without audio scores 0."""
+        found = self.decode([clip.name for clip in split.clips], split.lengths, split.read)
+        nothing = np.zeros(len(self.classes), np.float32)
+        return found + [Prediction(clip.name, 0, nothing) for clip in split.clips[len(found) :]]
 
     def evaluate(self, split: str | None = None, root: StrPath | None = None) -> dict[str, Any]:
         """The task's metrics on a split of the run's data, or of the data under `root`."""
-        split, scores, targets = self.predict_split(split, root)
-        return {"split": split} | self.system.task.metrics(scores, targets)
-
-    def _windows(self, length: int) -> Iterator[tuple[int, int]]:
-        """Equal windows near the task's length, so that there is no sliver at the end."""
-        rate = self.system.frontend.sample_rate
-        size = rate * self.system.task.window_seconds(self.run.clip_samples / rate)
-        count = max(1, round(length / size))
-        return itertools.pairwise(length * index // count for index in range(count + 1))
-
-    def score_windows(
-        self, lengths: Sequence[int], read: Callable[[int, int, int], np.ndarray]
-    ) -> list[np.ndarray]:
-        """Scores recordings, which `read(index, start, stop)` gives a window at a time."""
-
-        def size_of(window: tuple[int, int, int]) -> int:
-            return padded_length(window[2] - window[1], self.run.clip_samples)
-
-        on_cpu = jax.default_backend() == "cpu"
-        budget = _CPU_BATCH_SAMPLES if on_cpu else _ACCELERATOR_BATCH_SAMPLES
-        windows = [(i, *span) for i, length in enumerate(lengths) for span in self._windows(length)]
-        windows.sort(key=size_of)
-        bar = tqdm(windows, "Predicting", unit="clip", delay=2)
-        clips = audio.map_files(lambda window: (window, read(*window)), bar)
-        owners: list[list[int]] = []
-        results: list[Array] = []
-        for size, group in itertools.groupby(clips, lambda clip: size_of(clip[0])):
-            rows = max(1, budget // (size * self.system.frontend.channels))
-            rows = 1 if len(windows) == 1 else rows
-            while batch := list(itertools.islice(group, rows)):
-                samples = pad_time([clip for _, clip in batch], rows, size)
-                real = pad_rows([clip.shape[1] for _, clip in batch], rows, np.int32)
-                jax.block_until_ready(results[-1:])  # At most one batch waits for the device.
-                results.append(predict_step(self.system, self.variables, samples, real))
-                owners.append([window[0] for window, _ in batch])
-        scores: list[list[np.ndarray]] = [[] for _ in lengths]
-        for indices, result in zip(owners, results, strict=True):
-            for index, row in zip(indices, np.asarray(result), strict=False):
-                scores[index].append(row)
-        return [self.system.task.merge(np.stack(parts)) for parts in scores]
+        chosen, task = self.split(split, root), self.system.task
+        predictions = self.predict_split(chosen)
+        metrics = task.metrics(np.stack([p.scores for p in predictions]), chosen.targets)
+        metrics = {"split": chosen.name} | metrics | task.event_metrics(predictions, chosen.clips)
+        if missing := len(chosen.clips) - len(chosen.lengths):
+            note = f"{missing} listed clips have no audio, and their labels count as missed"
+            metrics |= {"missing": missing, "notes": [note]}
+        return metrics

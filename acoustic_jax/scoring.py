@@ -1,17 +1,20 @@
 """Scoring a predictions file against a reference file."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from acoustic_jax.data.events import Event, as_timeline, read_events, read_tags
 from acoustic_jax.data.site import LABELS, read_counts
-from acoustic_jax.data.tables import canonical, read_table
+from acoustic_jax.data.tables import canonical, read_table, spellings
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.metrics.counting import counting_metrics
+from acoustic_jax.metrics.detection import detection_metrics
 from acoustic_jax.metrics.scenes import scene_metrics
+from acoustic_jax.metrics.tagging import tagging_metrics
 
 T = TypeVar("T")
 
@@ -51,7 +54,7 @@ def score_counting(reference: Path, predictions: Path) -> dict[str, Any]:
 
 def _read_scenes(path: Path, *, predicted: bool) -> dict[str, str]:
     labels: dict[str, str] = {}
-    for row in read_table(path, ("path", "label"), header_optional=True):
+    for row in read_table(path, ("path", "label"), headerless=("path", "label")):
         if not predicted:
             row.text("label")
         if canonical(labels.setdefault(row.path, row.label)) != canonical(row.label):
@@ -63,17 +66,64 @@ def score_scenes(reference: Path, predictions: Path) -> dict[str, Any]:
     """A clip without a prediction counts as wrong."""
     true = _read_scenes(reference, predicted=False)
     predicted = _join(_read_scenes(predictions, predicted=True), true, predictions)
-    spellings = dict(sorted({canonical(x): x for x in reversed(true.values())}.items()))
-    index = {key: number for number, key in enumerate(spellings)}
+    classes = spellings(true.values())
+    index = {key: number for number, key in enumerate(classes)}
     ours = [index.get(canonical(predicted.get(name, "")), -1) for name in true]
     theirs = [index[canonical(label)] for label in true.values()]
-    metrics = scene_metrics(np.array(ours), np.array(theirs), list(spellings.values()))
+    metrics = scene_metrics(np.array(ours), np.array(theirs), list(classes.values()))
 
     missing = sum(not predicted.get(name) for name in true)
-    notes = [f"{missing} clips have no prediction, and count as wrong"] if missing else []
-    if foreign := sorted({x for x in predicted.values() if x and canonical(x) not in index}):
+    return metrics | _remarks(missing, "wrong", filter(None, predicted.values()), true.values())
+
+
+def _remarks(
+    missing: int, effect: str, ours: Iterable[str], theirs: Iterable[str]
+) -> dict[str, Any]:
+    notes = [f"{missing} clips have no prediction, and count as {effect}"] if missing else []
+    known = spellings(theirs)
+    if foreign := [label for key, label in spellings(ours).items() if key not in known]:
         notes.append(f"predicted labels that the reference never uses: {listing(foreign)}")
-    return metrics | {"missing": missing, "notes": notes}
+    return {"missing": missing, "notes": notes}
 
 
-SCORERS = {"counting": score_counting, "scene": score_scenes}
+def _score_lists(
+    true: Mapping[str, list[T]],
+    predicted: Mapping[str, list[T]],
+    label_of: Callable[[T], str],
+    metrics: Callable[[list[list[T]], list[list[T]], list[str]], dict[str, Any]],
+) -> dict[str, Any]:
+    """A clip without a row counts as one with nothing predicted."""
+    clips = [predicted.get(name, []) for name in true], list(true.values())
+    ours, theirs = ([label_of(item) for clip in side for item in clip] for side in clips)
+    found = {"clips": len(true)} | metrics(*clips, list(spellings(theirs + ours).values()))
+    return found | _remarks(len(true) - len(predicted), "nothing predicted", ours, theirs)
+
+
+def score_tagging(reference: Path, predictions: Path) -> dict[str, Any]:
+    def metrics(ours: list[list[str]], theirs: list[list[str]], classes: list[str]) -> Any:
+        numbers = {canonical(label): number for number, label in enumerate(classes)}
+        tags = np.zeros((2, len(theirs), len(classes)), bool)
+        for side, clips in zip(tags, (ours, theirs), strict=True):
+            for row, labels in zip(side, clips, strict=True):
+                row[[numbers[canonical(label)] for label in labels]] = True
+        return tagging_metrics(tags[0], tags[1], classes)
+
+    true = read_tags(reference)
+    return _score_lists(true, _join(read_tags(predictions), true, predictions), str, metrics)
+
+
+def score_detection(reference: Path, predictions: Path) -> dict[str, Any]:
+    def metrics(ours: list[list[Event]], theirs: list[list[Event]], classes: list[str]) -> Any:
+        return detection_metrics(as_timeline(ours, classes), as_timeline(theirs, classes), classes)
+
+    true = read_events(reference)
+    predicted = _join(read_events(predictions, predicted=True), true, predictions)
+    return _score_lists(true, predicted, lambda event: event.label, metrics)
+
+
+SCORERS = {
+    "counting": score_counting,
+    "scene": score_scenes,
+    "tagging": score_tagging,
+    "detection": score_detection,
+}

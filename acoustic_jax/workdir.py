@@ -5,6 +5,7 @@ import json
 import platform
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -18,6 +19,7 @@ RUN_FILE = "run.json"
 CHECKPOINTS = "checkpoints"
 METRICS_FILE = "metrics.jsonl"
 TENSORBOARD = "tensorboard"
+TUNING_FILE = "decoding.json"
 LOCK_FILE = ".lock"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "soundfile")
 
@@ -39,6 +41,7 @@ class Run:
     clip_samples: int
     data_digest: str = ""
     train_clips: tuple[str, ...] = ()
+    format_version: int = FORMAT_VERSION
 
 
 def write_run(workdir: Path, run: Run) -> None:
@@ -48,7 +51,7 @@ def write_run(workdir: Path, run: Run) -> None:
         config["data"]["root"] = root.relative_to(workdir).as_posix()
     versions = {"python": platform.python_version(), "acoustic-jax": __version__}
     versions |= {name: metadata.version(name) for name in _LIBRARIES}
-    record = {"format_version": FORMAT_VERSION, "versions": versions, **vars(run), "config": config}
+    record = {"versions": versions, **vars(run), "config": config}
     with atomic(workdir / RUN_FILE) as scratch:
         scratch.write_text(json.dumps(record, indent=2) + "\n")
 
@@ -60,11 +63,27 @@ def read_run(workdir: Path) -> Run:
         raise UserError(f"{workdir}: {cause}")
     try:
         record = json.loads(path.read_bytes())
-        if record["format_version"] not in range(1, FORMAT_VERSION + 1):
-            raise ValueError(f"format {record['format_version']} needs a newer acoustic-jax")
+        if (version := record["format_version"]) not in range(1, FORMAT_VERSION + 1):
+            raise ValueError(f"format {version} needs a newer acoustic-jax")
         config = completed(as_config(record["config"]), mirror="no")  # Format 1 lacks these keys.
         config.data.root = config.data.root and str(workdir / config.data.root)
         classes, clips = tuple(record["classes"]), tuple(record["train_clips"])
-        return Run(config, classes, record["clip_samples"], record["data_digest"], clips)
+        return Run(config, classes, record["clip_samples"], record["data_digest"], clips, version)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path}: cannot be read: {error}") from error
+
+
+def write_tuning(workdir: Path, step: int, tuning: dict[str, Any]) -> None:
+    with atomic(workdir / TUNING_FILE) as scratch:
+        scratch.write_text(json.dumps({"step": step, "decoder": tuning}, indent=2) + "\n")
+
+
+def read_tuning(workdir: Path, step: int) -> dict[str, Any] | None:
+    """What was tuned for the checkpoint at `step`, if anything was."""
+    if not (path := workdir / TUNING_FILE).exists():
+        return None
+    try:
+        record = json.loads(path.read_bytes())
+        return record["decoder"] if record["step"] == step else None
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path}: cannot be read: {error!r}") from error

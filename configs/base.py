@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict, config_dict
 
-from acoustic_jax.config import COUNTING_DATA
+from acoustic_jax.config import COUNTING_DATA, TRAIN_OPTIONS
 from acoustic_jax.data import site
 
 
@@ -32,6 +32,7 @@ def base_config(task: str) -> ConfigDict:
                 "batch_size": 64,
                 "patience": config_dict.placeholder(int),
                 "freeze": (),
+                **TRAIN_OPTIONS,
             },
         }
     )

@@ -13,4 +13,5 @@ from acoustic_jax.configs import scene_framecnn
 def get_config(variant: str = "published") -> ConfigDict:
     config = scene_framecnn.get_config(variant)
     config.task = "events"
+    config.decoding = {"tune": True, "median_seconds": 0.5, "tags_from_frames": False}
     return config

@@ -3,11 +3,13 @@
 import json
 import os
 from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from acoustic_jax.cli.printing import format_metrics
 from acoustic_jax.errors import UserError
-from acoustic_jax.files import cache_dir
+from acoustic_jax.files import cache_dir, check_unused
 
 
 def set_up_libraries() -> None:
@@ -46,10 +48,9 @@ def simulate(arguments: Namespace) -> None:
 
 
 def download(arguments: Namespace) -> None:
-    from acoustic_jax.data.download import get_archives
-    from acoustic_jax.data.site import ZENODO_RECORD
+    from acoustic_jax.data.download import ZENODO, get_archives
 
-    get_archives(arguments.sources, arguments.out, arguments.record or ZENODO_RECORD)
+    get_archives(arguments.sources, arguments.out, arguments.api or ZENODO)
 
 
 def train(arguments: Namespace) -> None:
@@ -70,20 +71,46 @@ def evaluate(arguments: Namespace) -> None:
     _print(Predictor(arguments.workdir).evaluate(arguments.split, arguments.root), arguments)
 
 
+def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise UserError(f"{outputs[0]}: --out and --events must be two files")
+    for out in outputs:
+        if out.is_dir():
+            raise UserError(f"{out}: is a folder; expected the file to write")
+        if out.is_file() and any(path.exists() and out.samefile(path) for path in inputs):
+            raise UserError(f"{out}: is one of the inputs; choose another file to write")
+
+
 def predict(arguments: Namespace) -> None:
+    from acoustic_jax.data.events import event_rows, write_audacity_labels
     from acoustic_jax.data.inputs import name_inputs
+    from acoustic_jax.data.tables import write_table
     from acoustic_jax.inference import Predictor
 
-    out, clips = arguments.out, name_inputs(arguments.inputs)
-    if out.is_dir():
-        raise UserError(f"{out}: is a folder; --out names the file to write")
-    if out.is_file() and any(
-        path.exists() and out.samefile(path) for path in (*arguments.inputs, *clips.values())
-    ):
-        raise UserError(f"{out}: is one of the inputs; choose another --out")
+    clips, events, audacity = name_inputs(arguments.inputs), arguments.events, arguments.audacity
+    _check_outputs([arguments.out, *[events] * bool(events)], [*arguments.inputs, *clips.values()])
+    if audacity:
+        check_unused(audacity)
     set_up_libraries()
     predictor = Predictor(arguments.workdir)
-    predictor.system.task.write(out, predictor.predict(clips.values(), list(clips)))
+    if (events or audacity) and not predictor.system.task.finds_events:
+        raise UserError(f"{arguments.workdir}: --events and --audacity need a model of events")
+    predictions = predictor.predict(clips.values(), list(clips))
+    found = [(prediction.name, prediction.events) for prediction in predictions]
+    if audacity:  # First, as the other files may be meant to go in its folder.
+        write_audacity_labels(audacity, found)
+    predictor.system.task.write(arguments.out, predictions)
+    if events:
+        write_table(events, event_rows(found), "\t")
+
+
+def soundscapes(arguments: Namespace) -> None:
+    from acoustic_jax.simulation.soundscapes import Recipe, write_soundscapes
+
+    sizes = {"train": arguments.train, "val": arguments.val, "test": arguments.test}
+    recipe = Recipe(tuple(arguments.backgrounds), tuple(arguments.snr))
+    write_soundscapes(arguments.out, arguments.root, recipe, sizes, arguments.seed)
+    print(f"Wrote {sum(sizes.values())} mixed clips to {arguments.out}.")
 
 
 def score(arguments: Namespace) -> None:

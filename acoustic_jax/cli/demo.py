@@ -47,7 +47,8 @@ def run_demo(workdir: Path, minutes: Mapping[str, int] = MINUTES) -> None:
     train_and_evaluate(load_config("counting_default", {"data.root": str(root)}), workdir)
 
     predictor = Predictor(workdir)
-    _, predicted, true = predictor.predict_split("test")
+    test = predictor.split("test")
+    predicted, true = np.stack([p.scores for p in predictor.predict_split(test)]), test.targets
     mean = np.mean(list(read_counts(root / "train.csv").values()), axis=0)
     model = predictor.system.task.metrics(predicted, true)
     constant = predictor.system.task.metrics(np.broadcast_to(mean, true.shape), true)

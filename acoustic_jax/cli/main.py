@@ -13,7 +13,7 @@ from acoustic_jax.errors import UserError
 _OVERRIDE = "--config."
 _TRAIN_HELP = """\
 Any key of the config can be set as --config.KEY=VALUE. Every config has:
-  data.root         a DCASE 2024 site, or a folder with a manifest.csv
+  data.root         a folder of a challenge's data, or one with a manifest.csv
   data.fold         the fold to hold out, where the data has folds (default: the first)
   train.epochs, train.batch_size, optimizer.learning_rate, seed
   init_from         a workdir whose best weights to start from
@@ -25,8 +25,11 @@ example:
   acoustic-jax train --config counting_default --workdir runs/a --config.data.root=site
 """
 _DOWNLOAD_HELP = """\
-The names are loc1 to loc6, simulation and engine-sounds (CC BY-NC-SA). The same command again
-continues a download. A zip file of your own is only read.
+The names, all for non-commercial use:
+  DCASE 2024 Task 10   loc1 to loc6, simulation, engine-sounds
+  DCASE 2017 Task 1    TUT-acoustic-scenes-2017-development, TUT-acoustic-scenes-2017-evaluation
+The same command again continues a download. Zip files of your own are only read; give all of a
+set's at once.
 
 example:
   acoustic-jax download --out data loc3 ~/Downloads/loc6.zip
@@ -70,6 +73,12 @@ def build_parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         ).add_argument
 
+    def add_sizes(add: Callable[..., object], unit: str, **defaults: int) -> None:
+        for split, default in defaults.items():
+            least, text = int(split == "train"), f"{unit} in the {split} split (%(default)s)"
+            add(f"--{split}", type=_at_least(least), default=default, metavar="N", help=text)
+        add("--seed", type=_at_least(0), default=0, metavar="N", help="fixes them (%(default)s)")
+
     folder = {"type": _path, "metavar": "DIR"}
     file = {"type": _path, "metavar": "FILE", "required": True}
     as_json = {"action": "store_true", "help": "print one JSON object, with null for undefined"}
@@ -80,23 +89,30 @@ def build_parser() -> argparse.ArgumentParser:
     add = command("simulate", "write simulated minutes of traffic as a DCASE 2024 site")
     add("--out", **folder, required=True, help="a new or empty folder; a minute takes about 4 MB")
     add("--meta", type=_path, metavar="FILE", help="a site's meta.json (default: a 100 km/h road)")
-    for split, least, default in ("train", 1, 200), ("val", 0, 50), ("test", 0, 0):
-        text = f"minutes in the {split} split (%(default)s)"
-        add(f"--{split}", type=_at_least(least), default=default, metavar="N", help=text)
-    add("--seed", type=_at_least(0), default=0, metavar="N", help="fixes the site (%(default)s)")
+    add_sizes(add, "minutes", train=200, val=50, test=0)
     add("--engines", type=_path, metavar="PATH", help="a folder or zip of car/*.wav and cv/*.wav")
 
-    add = command("download", "fetch or unpack the DCASE 2024 Task 10 data", _DOWNLOAD_HELP)
+    add = command("soundscapes", "mix a manifest's clips into recordings with timed events")
+    add("--root", **folder, required=True, help="a manifest.csv of clips with one label each")
+    add("--out", **folder, required=True, help="a new or empty folder")
+    add("--backgrounds", nargs="+", required=True, metavar="LABEL", help="the others are events")
+    add("--snr", type=float, nargs=2, default=[0, 15], metavar="DB", help="least and most (0 15)")
+    add_sizes(add, "clips of 10 s", train=800, val=200, test=400)
+
+    add = command(
+        "download", "fetch the challenges' data from Zenodo, or unpack it", _DOWNLOAD_HELP
+    )
     add("sources", nargs="+", metavar="NAME_OR_ZIP", help="a name to download, or a zip file")
     add("--out", **folder, required=True, help="gets a folder for each")
-    add("--record", metavar="URL", help="a mirror of Zenodo's /api/records/10700792")
+    add("--api", metavar="URL", help="a mirror of https://zenodo.org/api")
 
     add = command("train", "train a model; the same command again resumes it", _TRAIN_HELP)
     add(
         "--config",
         required=True,
         help="counting_default, counting_baseline, counting_matching, scene_framecnn, "
-        "events_framecnn, or an ml_collections file; add :VARIANT for one of its variants",
+        "events_framecnn, scene_mlp, events_mlp, or an ml_collections file; "
+        "add :VARIANT for one of its variants",
     )
     add("--workdir", **folder, required=True, help="for the checkpoints, metrics and config")
 
@@ -109,6 +125,8 @@ def build_parser() -> argparse.ArgumentParser:
     add = command("predict", "write a run's counts, scenes or tags for audio files")
     add("--workdir", **folder, required=True, help="a run")
     add("--out", **file, help="the predictions, in the challenge's format")
+    add("--events", type=_path, metavar="FILE", help="also each event's onset and offset")
+    add("--audacity", **folder, help="a new folder, for each recording's events as a label track")
     add(
         "inputs",
         type=_path,
@@ -119,7 +137,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     add = command("score", "score a predictions file against a reference file")
-    add("--task", required=True, choices=["counting", "scene"], help="what the files hold")
+    add(
+        "--task",
+        required=True,
+        choices=["counting", "scene", "tagging", "detection"],
+        help="what the files hold",
+    )
     add("--reference", **file, help="the true labels, such as val.csv or manifest.csv")
     add("--predictions", **file, help="as `predict` writes them, in any order")
     add("--json", **as_json)

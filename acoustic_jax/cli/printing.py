@@ -27,4 +27,8 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
     ]
     if columns := {name: value for name, value in metrics.items() if isinstance(value, dict)}:
         lines += ["", format_table(columns)]
+    if "confusion" in metrics:
+        names = [f"{number} {name}" for number, name in enumerate(metrics["class_accuracy"], 1)]
+        header = ["true \\ predicted", *map(str, range(1, len(names) + 1))]
+        lines += ["", tabulate(metrics["confusion"], header, showindex=names)]
     return "\n".join([*lines, *metrics.get("notes", [])])

@@ -1,8 +1,12 @@
 """Unpacking zip files, whole or not at all."""
 
+import contextlib
+import itertools
+import posixpath
 import shutil
 import zipfile
 import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 import filelock
@@ -13,39 +17,52 @@ from acoustic_jax.data.corpus import SPLITS, digest
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.files import atomic, cache_dir, check_room, check_unused
 
-_KEPT = [(), *[(split,) for split in SPLITS]]  # A split's folder is part of its clips' names.
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise UserError(f"{path}: cannot be read as a zip file: {error}") from error
 
 
-def _members(path: Path, archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfile.ZipInfo]:
-    """The files by their paths, without the folders that wrap them all."""
-    members = {PurePosixPath(i.filename.replace("\\", "/")): i for i in archive.infolist()}
+def _files(path: Path) -> dict[PurePosixPath, zipfile.ZipInfo]:
+    with _reading(path) as archive:
+        members = {PurePosixPath(i.filename.replace("\\", "/")): i for i in archive.infolist()}
     if outside := [n for n in members if n.is_absolute() or ".." in n.parts or ":" in str(n)[:2]]:
         raise UserError(f"{path}: would write outside its folder: {listing(outside)}")
-    members = {
+    files = {
         name: info
         for name, info in members.items()
         if not info.filename.endswith(("/", "\\")) and not is_clutter(name)
     }
-    if not members:
+    if not files:
         raise UserError(f"{path}: has no files")
-    while len(tops := {n.parts[:-1][:1] for n in members}) == 1 and tops.pop() not in _KEPT:
-        members = {PurePosixPath(*name.parts[1:]): info for name, info in members.items()}
-    return members
+    return files
 
 
-def unpack(path: Path, out: Path) -> None:
-    """Unpacks a zip file into a new folder, checking each file against its stored checksum."""
+def _wrappers(names: Iterable[PurePosixPath]) -> int:
+    """How many folders hold every file, before one that is part of the clips' names."""
+    shared = PurePosixPath(posixpath.commonpath([name.parent for name in names])).parts
+    return len(list(itertools.takewhile(lambda part: part not in (*SPLITS, "audio"), shared)))
+
+
+def unpack(paths: Sequence[Path], out: Path) -> None:
+    """Unpacks zip files into one new folder, checking each file against its stored checksum."""
     check_unused(out)
-    try:
-        with zipfile.ZipFile(path) as archive, atomic(out) as folder:
-            members = _members(path, archive)
-            check_room(folder.parent, sum(info.file_size for info in members.values()), path)
-            for name, info in tqdm(members.items(), f"Unpacking {path.name}", unit="file", delay=2):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                with archive.open(info) as packed, (folder / name).open("wb") as file:
-                    shutil.copyfileobj(packed, file)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise UserError(f"{path}: cannot be read as a zip file: {error}") from error
+    files = {path: _files(path) for path in paths}
+    depth = _wrappers(name for listed in files.values() for name in listed)
+    with atomic(out) as folder:
+        size = sum(info.file_size for listed in files.values() for info in listed.values())
+        check_room(folder.parent, size, out)
+        for path, listed in files.items():
+            with _reading(path) as archive:
+                for name, info in tqdm(listed.items(), f"Unpacking {path.name}", delay=2):
+                    target = folder.joinpath(*name.parts[depth:])
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    with archive.open(info) as packed, target.open("wb") as file:
+                        shutil.copyfileobj(packed, file)
 
 
 def as_folder(path: Path) -> Path:
@@ -59,5 +76,5 @@ def as_folder(path: Path) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            unpack(path, folder)
+            unpack([path], folder)
     return folder

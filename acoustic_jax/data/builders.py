@@ -114,7 +114,20 @@ class ManifestFolder(ClipBuilder):
     """A folder with a manifest.csv. A target is 1 for each of a clip's labels."""
 
 
-_BUILDERS = {"dcase2024_site": Dcase2024Site, "manifest_folder": ManifestFolder}
+class TutScenes2017(ClipBuilder):
+    """TUT Acoustic Scenes 2017. A target is 1 for a clip's scene."""
+
+
+class Dcase2017Task4(ClipBuilder):
+    """The DCASE 2017 Task 4 clips that have audio. A target is 1 for each of a clip's tags."""
+
+
+_BUILDERS = {
+    "dcase2024_site": Dcase2024Site,
+    "manifest_folder": ManifestFolder,
+    "tut_scenes": TutScenes2017,
+    "dcase2017_task4": Dcase2017Task4,
+}
 
 
 def _read(source: Any, index: int) -> tuple[np.ndarray, ...]:

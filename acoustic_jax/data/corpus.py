@@ -3,12 +3,14 @@
 import collections
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 
+from acoustic_jax.data.events import Event
 from acoustic_jax.errors import UserError, listing
 
 SPLITS = ("train", "val", "test")
+NO_FOLD = -1  # As `data.fold`: train on every fold.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,27 +22,45 @@ class Clip:
       target: for each class, a count, or 1 where the clip has that label.
       part: one of `SPLITS`, or `fold1`, `fold2`, ...
       recording: what it was cut from. A recording's clips stay in one split.
+      events: its strong labels, if it has any. No model is trained on them.
     """
 
     name: str
     target: tuple[float, ...]
     part: str
     recording: str
+    events: tuple[Event, ...] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """Clips with their classes. `layout` names the TFDS builder that prepares them."""
+    """Clips with their classes.
+
+    Attributes:
+      layout: names the TFDS builder that prepares them.
+      absent: the clips that are listed without audio, in a layout where that is to be expected.
+      listed_folds: each fold's training and test clips, in a layout that lists both.
+    """
 
     layout: str
     root: Path
     classes: tuple[str, ...]
     clips: tuple[Clip, ...]
+    absent: tuple[Clip, ...] = ()
+    listed_folds: Mapping[int, tuple[Set[str], Set[str]]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self._check_apart((clip, clip.part) for clip in self.clips)
+        for fold, lists in self.listed_folds.items():
+            sides = zip((f"fold{fold} train", f"fold{fold} test"), lists, strict=True)
+            self._check_apart(
+                (c, side) for side, names in sides for c in self.clips if c.name in names
+            )
+
+    def _check_apart(self, placed: Iterable[tuple[Clip, str]]) -> None:
         parts = collections.defaultdict(set)
-        for clip in self.clips:
-            parts[clip.recording].add(clip.part)
+        for clip, part in placed:
+            parts[clip.recording].add(part)
         leaks = [f"{key} ({', '.join(sorted(at))})" for key, at in parts.items() if len(at) > 1]
         if leaks:
             raise UserError(
@@ -50,7 +70,8 @@ class Corpus:
 
     @property
     def folds(self) -> list[int]:
-        return sorted({int(clip.part[4:]) for clip in self.clips if clip.part not in SPLITS})
+        numbers = {int(clip.part[4:]) for clip in self.clips if clip.part not in SPLITS}
+        return sorted(numbers.union(self.listed_folds))
 
 
 def digest(value: object) -> str:
@@ -89,13 +110,17 @@ def split_corpus(corpus: Corpus, fold: int | None, val_fraction: float) -> dict[
 
     Without validation clips, `val_fraction` of the training clips become them, by recording.
     """
-    if fold not in corpus.folds and (corpus.folds or fold is not None):
+    if fold not in (*corpus.folds, NO_FOLD) and (corpus.folds or fold is not None):
         found = f"the folds {listing(corpus.folds)}" if corpus.folds else "no folds"
         raise UserError(f"data.fold is {fold}, but {corpus.root} has {found}")
     splits: dict[str, list[Clip]] = {name: [] for name in SPLITS}
-    for clip in corpus.clips:
-        part = "test" if clip.part == f"fold{fold}" else clip.part
-        splits[part if part in SPLITS else "train"].append(clip)
+    if fold is not None and fold in corpus.listed_folds:
+        for part, names in zip(("train", "test"), corpus.listed_folds[fold], strict=True):
+            splits[part] = [clip for clip in corpus.clips if clip.name in names]
+    else:
+        for clip in corpus.clips:
+            part = "test" if clip.part == f"fold{fold}" else clip.part
+            splits[part if part in SPLITS else "train"].append(clip)
     if not splits["val"]:
         clips = splits["train"]
         chosen = _validation_recordings(clips, val_fraction, corpus.layout != "dcase2024_site")

@@ -1,10 +1,10 @@
 """Fetching the files of a Zenodo record: resumable, and verified against its checksums."""
 
-import contextlib
 import hashlib
 import logging
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,12 @@ from acoustic_jax.files import check_room, check_unused
 
 log = logging.getLogger(__name__)
 
+ZENODO = "https://zenodo.org/api"
+RECORDS = {
+    **dict.fromkeys([*(f"loc{n}" for n in range(1, 7)), "simulation", "engine-sounds"], 10700792),
+    "TUT-acoustic-scenes-2017-development": 400515,
+    "TUT-acoustic-scenes-2017-evaluation": 1040168,
+}
 _TIMEOUT = 60  # s
 _PAUSES = (1, 5, 30)  # s, after each attempt in a row that brings nothing.
 
@@ -29,12 +35,12 @@ class Remote(NamedTuple):
 
 
 def list_record(url: str) -> dict[str, Remote]:
-    """The zip files of a record, by name without `.zip`. `url` is the record's in the REST API."""
+    """The zip files of a record, by name. `url` is the record's in the REST API."""
     try:
         response = requests.get(url, timeout=_TIMEOUT)
         response.raise_for_status()
         return {
-            file["key"].removesuffix(".zip"): Remote(
+            file["key"]: Remote(
                 file["links"]["self"], int(file["size"]), file["checksum"].removeprefix("md5:")
             )
             for file in response.json()["files"]
@@ -84,35 +90,45 @@ def fetch(remote: Remote, path: Path) -> None:
         raise UserError(f"{remote.url}: does not match the record's checksum; try again")
 
 
-def get_archives(sources: Sequence[str], out: Path, record_url: str) -> None:
-    """Unpacks each source into a folder of its name: a zip file, or else one of the record's."""
-    paths = {source: Path(source).expanduser() for source in sources}
-    folders = {s: out / path.stem for s, path in paths.items()}
-    local = [s for s, path in paths.items() if path.is_file()]
-    if missing := [s for s, path in paths.items() if s not in local and s != path.name]:
-        raise UserError(f"{missing[0]}: no such zip file")
-    if len(set(folders.values())) < len(folders):
-        raise UserError(f"two of these would be unpacked to one folder: {', '.join(folders)}")
-    wanted = []
-    for source, folder in folders.items():
-        try:
-            check_unused(folder)
-        except UserError:
-            log.info("%s is there already, and is left as it is.", folder)
+def _set_name(archive: str) -> str:
+    """The name that a set's zip files share, such as `X` for `X.audio.1.zip` and `X.meta.zip`."""
+    return re.sub(r"(\.(audio\.\d+|doc|error|meta))?\.zip$", "", archive, flags=re.IGNORECASE)
+
+
+def _download(name: str, remotes: Mapping[str, Remote], out: Path) -> None:
+    with filelock.FileLock(out / f".{name}.lock"):
+        check_unused(out / name)  # Another process may just have finished it.
+        paths = [out / f"{archive}.part" for archive in remotes]
+        for remote, path in zip(remotes.values(), paths, strict=True):
+            fetch(remote, path)
+        unpack(paths, out / name)
+        for path in paths:
+            path.unlink()
+
+
+def get_archives(sources: Sequence[str], out: Path, api: str = ZENODO) -> None:
+    """Unpacks each source into a folder of its name: zip files, or else one of `RECORDS`."""
+    sets: dict[str, list[Path]] = {}  # No paths for one to download.
+    for source in sources:
+        path = Path(source).expanduser()
+        if not path.is_file() and (source != path.name or source.lower().endswith(".zip")):
+            raise UserError(f"{source}: no such zip file")
+        if not path.is_file():
+            choose(RECORDS, source, "the name to download")
+        sets.setdefault(_set_name(path.name), []).extend([path] * path.is_file())
+    for name, paths in sets.items():
+        if len({path.name for path in paths}) < len({path.resolve() for path in paths}):
+            raise UserError(f"two zip files of one name would be unpacked to {out / name}")
+    for name, paths in sets.items():
+        if (out / name).is_dir() and any((out / name).iterdir()):
+            log.info("%s is there already, and is left as it is.", out / name)
+            continue
+        if paths:
+            unpack(paths, out / name)
         else:
-            wanted.append(source)
-    record = list_record(record_url) if set(wanted) - set(local) else {}
-    remotes = {s: choose(record, paths[s].stem, "the archive") for s in wanted if s not in local}
-    out.mkdir(parents=True, exist_ok=True)
-    for source in wanted:
-        with contextlib.ExitStack() as stack:
-            archive = paths[source]
-            if source in remotes:
-                archive = out / f"{archive.stem}.zip.part"
-                stack.enter_context(filelock.FileLock(out / f".{archive.name}.lock"))
-                check_unused(folders[source])  # Another process may just have finished it.
-                fetch(remotes[source], archive)
-            unpack(archive, folders[source])
-            if source in remotes:
-                archive.unlink()
-        log.info("Unpacked %s.", folders[source])
+            url = f"{api.rstrip('/')}/records/{RECORDS[name]}"
+            if not (remotes := {k: x for k, x in list_record(url).items() if _set_name(k) == name}):
+                raise UserError(f"{url}: has no zip file of {name}")
+            out.mkdir(parents=True, exist_ok=True)
+            _download(name, remotes, out)
+        log.info("Unpacked %s.", out / name)

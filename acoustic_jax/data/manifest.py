@@ -1,10 +1,12 @@
 """A folder of the user's own recordings, listed in `manifest.csv`."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from acoustic_jax.data.corpus import Clip, Corpus
-from acoustic_jax.data.tables import Row, canonical, read_table
+from acoustic_jax.data.events import Event, read_event
+from acoustic_jax.data.tables import Row, canonical, read_table, spellings
 from acoustic_jax.errors import UserError, choose
 
 _SPLITS = {
@@ -31,14 +33,22 @@ def _part(row: Row) -> str:
     return "train"
 
 
+def _events(rows: Sequence[Row]) -> tuple[Event, ...] | None:
+    """A clip has strong labels if the manifest has times for each of its labels."""
+    labelled = [row for row in rows if row.label]
+    timed = [
+        read_event(row) for row in labelled if row.cells.get("onset") or row.cells.get("offset")
+    ]
+    return tuple(timed) if "onset" in rows[0].cells and len(timed) == len(labelled) else None
+
+
 def read_manifest(root: Path) -> Corpus:
     """Reads a manifest. A clip has a row for each label, or one with no label if it has none."""
     path = root / "manifest.csv"
     if not path.is_file():
         raise UserError(f"{root}: no manifest.csv; expected one with the columns path and label")
     rows = read_table(path, ("path", "label"))
-    spellings: dict[str, str] = {}
-    labels: dict[str, set[str]] = {}
+    by_clip: dict[str, list[Row]] = {}
     places: dict[str, tuple[str, str]] = {}
     for row in rows:
         place = _part(row), canonical(row.cells.get("recording", "")) or row.path
@@ -46,14 +56,13 @@ def read_manifest(root: Path) -> Corpus:
             raise UserError(
                 f"{row.where}: {row.path} was listed before with another fold, split or recording"
             )
-        labels.setdefault(row.path, set()).add(canonical(row.label))
-        if row.label:
-            spellings.setdefault(canonical(row.label), row.label)
-    if not spellings:
+        by_clip.setdefault(row.path, []).append(row)
+    if not (classes := spellings(row.label for row in rows if row.label)):
         raise UserError(f"{path}: no labelled rows")
-    keys = sorted(spellings)
-    clips = tuple(
-        Clip(name, tuple(float(key in labels[name]) for key in keys), *places[name])
-        for name in sorted(labels)
-    )
-    return Corpus("manifest_folder", root, tuple(spellings[key] for key in keys), clips)
+    clips = []
+    for name, own in sorted(by_clip.items()):
+        keys = {canonical(row.label) for row in own}
+        clips.append(
+            Clip(name, tuple(float(k in keys) for k in classes), *places[name], _events(own))
+        )
+    return Corpus("manifest_folder", root, tuple(classes.values()), tuple(clips))

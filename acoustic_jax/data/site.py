@@ -9,7 +9,6 @@ from acoustic_jax.errors import UserError, listing
 
 LABELS = ("car_left", "car_right", "cv_left", "cv_right")
 OPPOSITES = (1, 0, 3, 2)  # For each label, the one of the other direction.
-ZENODO_RECORD = "https://zenodo.org/api/records/10700792"
 SAMPLE_RATE = 16_000
 MICROPHONES = (0.12, 0.04, -0.04, -0.12)  # Along the road, in m. `left` reaches the first first.
 

@@ -24,6 +24,8 @@ _SYNONYMS = {
     "scene_label": "label",
     "event_label": "label",
     "recording_id": "recording",
+    "event_onset": "onset",
+    "event_offset": "offset",
 }
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -37,7 +39,8 @@ class Row:
 
     def text(self, column: str) -> str:
         if not self.cells.get(column):
-            raise UserError(f"{self.where}: {column} is empty")
+            fault = "is empty" if column in self.cells else "is not one of the columns"
+            raise UserError(f"{self.where}: {column} {fault}")
         return self.cells[column]
 
     def number(self, column: str) -> float:
@@ -66,6 +69,14 @@ class Row:
 def canonical(label: str) -> str:
     """One spelling for labels that differ only in letter case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+
+
+def spellings(labels: Iterable[str]) -> dict[str, str]:
+    """The first spelling of each label, by its canonical one and in that order."""
+    first: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        first.setdefault(canonical(label), label)
+    return dict(sorted(first.items()))
 
 
 def _column_name(cell: str) -> str:
@@ -105,10 +116,10 @@ def _split(
     return rows
 
 
-def read_table(path: Path, required: Sequence[str], *, header_optional: bool = False) -> list[Row]:
+def read_table(path: Path, required: Sequence[str], *, headerless: Sequence[str] = ()) -> list[Row]:
     """Reads the rows under the header that has the `required` columns.
 
-    With `header_optional`, a file without that header has those columns first, in order.
+    A file without that header has the `headerless` columns first, if there are any.
     """
     text = _read_text(path)
     tops = {delimiter: _split(path, text, delimiter, _MAX_TITLE_ROWS) for delimiter in _DELIMITERS}
@@ -124,9 +135,10 @@ def read_table(path: Path, required: Sequence[str], *, header_optional: bool = F
         delimiter, header_line, names = max(headers, key=lambda header: len(header[2]))
         if repeated := sorted({name for name in names if name and names.count(name) > 1}):
             raise UserError(f"{path}, line {header_line}: repeated columns: {listing(repeated)}")
-    elif header_optional:
+    elif headerless:
         delimiter = max(tops, key=lambda key: sum(len(cells) > 1 for _, cells in tops[key]))
-        header_line, names = 0, [*required, *[""] * max(len(c) for _, c in tops[delimiter])]
+        delimiter = "\t" if re.search(r"\S\t\S", text) else delimiter  # The first rows may be bare.
+        header_line, names = 0, [*headerless, *[""] * max(len(c) for _, c in tops[delimiter])]
     else:
         raise UserError(
             f"{path}: expected a header with the columns {', '.join(required)}; "

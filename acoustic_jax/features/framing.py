@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Complex, Float, PyTree, Real
 
-from acoustic_jax.errors import UserError
+from acoustic_jax.errors import UserError, choose
 
 Spectrum = Complex[Array, "*channels frames bins"]
 Transform = Callable[[Spectrum], PyTree]
@@ -23,7 +23,7 @@ _BLOCK_SAMPLES = 2**19
 
 @dataclasses.dataclass(frozen=True)
 class Framing:
-    """How samples are cut into frames, each under a periodic Hann window.
+    """How samples are cut into frames, each under a periodic window.
 
     Attributes:
       n_fft: samples in a frame.
@@ -32,17 +32,29 @@ class Framing:
         "same" keeps the first ceil(samples / hop) of those frames. "valid" starts frame t at
         sample t * hop and keeps whole frames. Unlike SciPy and librosa, every mode pads a signal
         that is too short for one frame, and returns one.
+      window: "hann" or "hamming".
+      window_length: if not 0, a shorter window in the middle of the frame, as in librosa.
     """
 
     n_fft: int
     hop: int
     padding: str
+    window: str = "hann"
+    window_length: int = 0
 
     def __post_init__(self) -> None:
         if self.padding not in ("same", "center", "valid"):
             raise UserError(f"padding is {self.padding!r}; expected same, center or valid")
         if self.hop < 1 or self.n_fft < 2 or self.n_fft % 2:
             raise UserError(f"hop ({self.hop}) must be positive, and n_fft ({self.n_fft}) even")
+        if not 0 <= self.window_length <= self.n_fft:
+            raise UserError(f"window_length ({self.window_length}) must be from 0 to n_fft")
+
+    def weights(self) -> np.ndarray:
+        mean = choose({"hann": 0.5, "hamming": 0.54}, self.window, "the window")
+        length = self.window_length or self.n_fft
+        window = mean - (1 - mean) * np.cos(2 * np.pi * np.arange(length) / length)
+        return np.pad(window, [(self.n_fft - length) // 2, (self.n_fft - length + 1) // 2])
 
     def num_frames(self, samples: Any) -> Any:
         """The frames in a signal of this length: an int, or an array of them."""
@@ -59,10 +71,9 @@ def as_float(samples: Real[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 def _spectrum(samples: Array, frames: int, framing: Framing) -> Spectrum:
     """The first `frames` frames of samples that are padded already."""
-    window = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(framing.n_fft) / framing.n_fft)
     cut = functools.partial(lax.dynamic_slice_in_dim, samples, slice_size=framing.n_fft, axis=-1)
     framed = jax.vmap(cut, out_axes=-2)(np.arange(frames) * framing.hop)
-    return jnp.fft.rfft(framed * window.astype(samples.dtype))
+    return jnp.fft.rfft(framed * framing.weights().astype(samples.dtype))
 
 
 def _map_blocks(transform: Transform, framing: Framing, frames: int, clips: Array) -> PyTree:

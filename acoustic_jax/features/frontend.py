@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Real
 
 from acoustic_jax.errors import choose
@@ -25,6 +26,8 @@ class Frontend:
     n_fft: int
     hop: int
     padding: str
+    window: str = "hann"
+    window_length: int = 0
     pool: int = 1  # Frames averaged into one.
     n_mels: int = 48
     mel_scale: str = "htk"
@@ -38,12 +41,22 @@ class Frontend:
 
     @property
     def framing(self) -> Framing:
-        return Framing(self.n_fft, self.hop, self.padding)
+        return Framing(self.n_fft, self.hop, self.padding, self.window, self.window_length)
 
     def num_frames(self, samples: Any) -> Any:
         """The frames that this many samples fill (an int or an array): none for no samples."""
         frames = self.framing.num_frames(samples) // self.pool
         return (frames + (frames == 0)) * (samples > 0)
+
+    def span(self, frames: int) -> int:
+        """A number of samples that fills this many frames."""
+        return (frames * self.pool - 1) * self.hop + (self.n_fft if self.padding == "valid" else 1)
+
+    def frame_edges(self, start: int, stop: int) -> np.ndarray:
+        """The times in s between the frames of these samples, and those of their start and end."""
+        first = start + self.n_fft / 2 * (self.padding == "valid")
+        between = first + (np.arange(1, self.num_frames(stop - start)) * self.pool - 0.5) * self.hop
+        return np.concatenate([[start], between, [stop]]) / self.sample_rate
 
     def _transform(self, spectrum: Spectrum) -> tuple[Array, ...]:
         transforms = {

@@ -1,6 +1,7 @@
 """Features of one channel's magnitudes."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +36,13 @@ def decibels(x: Array) -> Array:
     return 10 * jnp.log10(jnp.maximum(x, FLOOR))
 
 
+_COMPRESSIONS: dict[str, Callable[[Array], Array]] = {
+    "db": decibels,
+    "log": lambda x: jnp.log(jnp.maximum(x, FLOOR)),
+    "log1p": lambda x: jnp.log1p(10_000 * x),
+}
+
+
 def _htk_edges(top: float, count: int) -> np.ndarray:
     return 700 * np.expm1(np.linspace(0, np.log1p(top / 700), count))
 
@@ -63,9 +71,7 @@ def log_power_of(spectrum: Spectrum) -> Array:
 
 
 def log_mel_of(spectrum: Spectrum, filters: np.ndarray, magnitude: bool, compression: str) -> Array:
-    compress = choose(
-        {"db": decibels, "log1p": lambda x: jnp.log1p(10_000 * x)}, compression, "the compression"
-    )
+    compress = choose(_COMPRESSIONS, compression, "the compression")
     # Each triangle covers few bins, so a group of bands needs only its own part of the spectrum.
     groups = []
     for group in np.array_split(filters, -(-filters.shape[1] // _BANDS_IN_GROUP), axis=1):
@@ -109,7 +115,8 @@ def log_mel(
       n_mels: the number of bands.
       mel_scale: "htk" (torchaudio's default) or "slaney" (librosa's).
       magnitude: whether the filters sum |X| instead of |X|^2.
-      compression: "db" for `10 log10(max(x, 1e-10))`, or "log1p" for `log(1 + 10000 x)`.
+      compression: "db" for `10 log10(max(x, 1e-10))`, "log" for `log(max(x, 1e-10))`, or "log1p"
+        for `log(1 + 10000 x)`.
     """
     filters = mel_filters(sample_rate, n_fft, n_mels, mel_scale)
     return map_spectrum(

@@ -15,11 +15,13 @@ from flax import linen as nn
 from acoustic_jax.errors import UserError, choose
 from acoustic_jax.models.crnn import CRNN
 from acoustic_jax.models.framecnn import FrameCNN
+from acoustic_jax.models.mlp import MLP
 from acoustic_jax.models.rate_counter import RateCounter
 
 MODELS: dict[str, type[nn.Module]] = {
     "crnn": CRNN,
     "framecnn": FrameCNN,
+    "mlp": MLP,
     "rate_counter": RateCounter,
 }
 

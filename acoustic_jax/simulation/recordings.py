@@ -26,6 +26,17 @@ def _open_folder(top: Path, name: str, rate: int, channels: int, source: Path) -
     return open_all(find_audio(folder), rate, channels)
 
 
+def looped(rng: np.random.Generator, sound: np.ndarray, length: int, rate: int) -> np.ndarray:
+    """`length` samples from a random start. The end fades into the start, so it makes no click."""
+    if len(sound) >= length:
+        return sound[rng.integers(len(sound) - length + 1) :][:length]
+    seam = min(len(sound) // 2, round(_SEAM_SECONDS * rate))
+    sound, end = np.split(sound.copy(), [len(sound) - seam])
+    angle = np.linspace(0, np.pi / 2, seam)
+    sound[:seam] = sound[:seam] * np.sin(angle) + end * np.cos(angle)
+    return np.resize(np.roll(sound, rng.integers(len(sound))), length)
+
+
 def read_engines(path: Path) -> Engines:
     """From a folder or zip file with `car/` and `cv/`, like the organisers' engine-sounds.zip."""
     files = {k: _open_folder(as_folder(path), k, SOURCE_RATE, 1, path) for k in ("car", "cv")}
@@ -34,14 +45,7 @@ def read_engines(path: Path) -> Engines:
         file = files[kind][rng.integers(len(files[kind]))]
         start = int(rng.integers(max(1, file.length - length)))
         sound = read_audio(file, start, min(file.length, start + length))[0]
-        sound -= sound.mean()
-        if len(sound) < length:  # Its end fades into its start, so that it repeats without a click.
-            seam = min(len(sound) // 2, round(_SEAM_SECONDS * SOURCE_RATE))
-            sound, end = np.split(sound, [len(sound) - seam])
-            angle = np.linspace(0, np.pi / 2, seam)
-            sound[:seam] = sound[:seam] * np.sin(angle) + end * np.cos(angle)
-            sound = np.roll(sound, rng.integers(len(sound)))
-        return np.resize(sound, length)
+        return looped(rng, sound - sound.mean(), length, SOURCE_RATE)
 
     return draw
 

@@ -2,14 +2,16 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, Int
+from ml_collections import ConfigDict
 
-from acoustic_jax.data.corpus import Corpus
+from acoustic_jax.data.corpus import Clip, Corpus
+from acoustic_jax.data.events import Event
 from acoustic_jax.data.tables import canonical
 from acoustic_jax.errors import UserError, listing
 
@@ -22,6 +24,15 @@ class Prediction(NamedTuple):
     name: str
     seconds: float
     scores: Float[np.ndarray, " classes"]
+    events: tuple[Event, ...] = ()
+
+
+class Window(NamedTuple):
+    """A stretch of a recording: its scores, any frame scores, and the frames' edges in s."""
+
+    scores: Float[np.ndarray, " classes"]
+    frames: Float[np.ndarray, "frames classes"] | None
+    edges: Float[np.ndarray, " frames+1"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +40,12 @@ class Task(abc.ABC):
     """A task, whose fields after `classes` are a config's `loss` section."""
 
     classes: tuple[str, ...]
+
+    finds_events: ClassVar[bool] = False
+
+    @classmethod
+    def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "Task":
+        return cls(tuple(classes), **config.loss)
 
     @staticmethod
     @abc.abstractmethod
@@ -42,8 +59,14 @@ class Task(abc.ABC):
         """The batch's `loss`, and its parts to log. Rows with no frames take no part."""
 
     @abc.abstractmethod
-    def scores(self, outputs: Outputs) -> Float[Array, "batch classes"]:
+    def scores(
+        self, outputs: Outputs, frames: Int[Array, " batch"]
+    ) -> Float[Array, "batch classes"]:
         """Each clip's counts or probabilities."""
+
+    def frame_scores(self, outputs: Outputs) -> Float[Array, "batch frames classes"] | None:
+        """What `decode` needs beside `scores`."""
+        return None
 
     @abc.abstractmethod
     def window_seconds(self, clip_seconds: float) -> float:
@@ -60,6 +83,25 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
         """Writes predictions in the challenge's format."""
+
+    def decode(self, name: str, windows: Iterable[Window]) -> Prediction:
+        """A recording's prediction, from its windows in order."""
+        scores, ends = zip(*((window.scores, window.edges[-1]) for window in windows), strict=True)
+        return Prediction(name, ends[-1], self.merge(np.stack(scores)))
+
+    def event_metrics(
+        self, predictions: Sequence[Prediction], clips: Sequence[Clip]
+    ) -> dict[str, Any]:
+        return {}
+
+    def tune(
+        self, windows: Sequence[Sequence[Window]], clips: Sequence[Clip], targets: np.ndarray
+    ) -> dict[str, Any]:
+        """JSON for `with_tuning`, from each validation clip's windows."""
+        return {}
+
+    def with_tuning(self, tuning: Mapping[str, Any]) -> "Task":
+        return self
 
     def align(self, targets: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         """Puts targets for another corpus's `classes` in the order of this task's."""

@@ -33,7 +33,7 @@ class Counting(Task):
         matching = jax.vmap(matching_loss, (1, 1, None))(counts, targets, mask).mean()
         return {"loss": mse + self.matching_weight * matching, "mse": mse, "matching": matching}
 
-    def scores(self, outputs: Outputs) -> Array:
+    def scores(self, outputs: Outputs, frames: Array) -> Array:
         return outputs["counts"]
 
     def window_seconds(self, clip_seconds: float) -> float:

@@ -1,41 +1,114 @@
-"""Sound events from weak labels: any number of tags a clip."""
+"""Sound events from weak labels: any number of tags a clip, and when each is heard."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array
+from ml_collections import ConfigDict
 
+from acoustic_jax.data.corpus import Clip, Corpus
+from acoustic_jax.data.events import Event, as_timeline, event_rows
 from acoustic_jax.data.manifest import read_manifest
-from acoustic_jax.data.tables import label_cell, path_cell, write_table
-from acoustic_jax.metrics.events import tagging_metrics
-from acoustic_jax.tasks.base import Outputs, Prediction
+from acoustic_jax.data.tables import write_table
+from acoustic_jax.data.task4 import is_task4, read_task4
+from acoustic_jax.metrics.detection import detection_metrics
+from acoustic_jax.metrics.tagging import mean_average_precision, tagging_metrics
+from acoustic_jax.models.layers import frame_mask, zero_padding
+from acoustic_jax.tasks.base import Outputs, Prediction, Window
+from acoustic_jax.tasks.decoding import Decoder, join_events
 from acoustic_jax.tasks.weak_labels import WeakLabels
 
-THRESHOLD = 0.5
 
-
+@dataclasses.dataclass(frozen=True)
 class Events(WeakLabels):
-    read_corpus = staticmethod(read_manifest)
+    # Nothing that is compiled reads it, so another decoder needs no new compilation.
+    decoder: Decoder = dataclasses.field(compare=False)
+
+    finds_events = True
+
+    @classmethod
+    def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "Events":
+        settings = config.decoding
+        decoder = Decoder.plain(len(classes), settings.median_seconds, settings.tags_from_frames)
+        return cls(tuple(classes), **config.loss, decoder=decoder)
+
+    @staticmethod
+    def read_corpus(root: Path) -> Corpus:
+        official = is_task4(root) and not (root / "manifest.csv").exists()
+        return read_task4(root) if official else read_manifest(root)
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         return (jax.nn.softplus(logits) - targets * logits).mean(-1)
 
-    def scores(self, outputs: Outputs) -> Array:
-        return jax.nn.sigmoid(outputs["clip_logits"])
+    def scores(self, outputs: Outputs, frames: Array) -> Array:
+        if "clip_logits" in outputs:
+            return jax.nn.sigmoid(outputs["clip_logits"])
+        scores = jax.nn.sigmoid(outputs["frame_logits"])
+        return zero_padding(scores, frame_mask(frames, scores.shape[1])).max(1)
+
+    def frame_scores(self, outputs: Outputs) -> Array | None:
+        return jax.nn.sigmoid(outputs["frame_logits"]) if "frame_logits" in outputs else None
+
+    def window_seconds(self, clip_seconds: float) -> float:
+        return max(clip_seconds, 5.0)  # Thresholds hold for the length that they were tuned on.
+
+    def decode(self, name: str, windows: Iterable[Window]) -> Prediction:
+        scores, events = [], []
+        for window in windows:
+            scores.append(self.decoder.scores(window))
+            events += self.decoder.events(window, scores[-1], self.classes)
+        return Prediction(name, window.edges[-1], self.merge(np.stack(scores)), join_events(events))
 
     def merge(self, scores: np.ndarray) -> np.ndarray:
         return scores.max(0)
 
     def metrics(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
-        return tagging_metrics(scores > THRESHOLD, targets > 0)
+        metrics = tagging_metrics(self.decoder.tags(scores), targets > 0, self.classes)
+        return metrics | {"mean_average_precision": mean_average_precision(scores, targets > 0)}
+
+    def event_metrics(
+        self, predictions: Sequence[Prediction], clips: Sequence[Clip]
+    ) -> dict[str, Any]:
+        """Of the clips that have strong labels. Names that tagging also has start `segment_`."""
+        pairs = [
+            (p.events, c.events)
+            for p, c in zip(predictions, clips, strict=True)
+            if c.events is not None
+        ]
+        if not any(true for _, true in pairs):
+            return {}
+        ours, theirs = (as_timeline(side, self.classes) for side in zip(*pairs, strict=True))
+        return {"timed_clips": len(pairs)} | {
+            name
+            if name.startswith("event_") or name.endswith("_rate")
+            else f"segment_{name}": value
+            for name, value in detection_metrics(ours, theirs, self.classes).items()
+        }
+
+    def tune(
+        self, windows: Sequence[Sequence[Window]], clips: Sequence[Clip], targets: np.ndarray
+    ) -> dict[str, Any]:
+        scores = np.stack(
+            [self.merge(np.stack([self.decoder.scores(w) for w in x])) for x in windows]
+        )
+        decoder = self.decoder.tune_tags(scores, targets > 0)
+        timed = {i: clip.events for i, clip in enumerate(clips) if clip.events is not None}
+        if timed and windows[0][0].frames is not None:
+            true = as_timeline(timed.values(), self.classes)
+            decoder = decoder.tune_frames([windows[index] for index in timed], true)
+        return dataclasses.asdict(decoder)
+
+    def with_tuning(self, tuning: Mapping[str, Any]) -> "Events":
+        fields: Any = {k: tuple(x) if isinstance(x, list) else x for k, x in tuning.items()}
+        return dataclasses.replace(self, decoder=Decoder(**fields))
 
     def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
-        rows: list[tuple[str, ...]] = []
-        for name, seconds, scores in predictions:
-            tags = [label_cell(self.classes[i]) for i in np.flatnonzero(scores > THRESHOLD)]
-            cell = path_cell(name)
-            rows += [(cell, "0.000", f"{seconds:.3f}", tag) for tag in tags] or [(cell,)]
-        write_table(path, rows, "\t")
+        def tags(p: Prediction) -> list[Event]:
+            found = np.flatnonzero(self.decoder.tags(p.scores))
+            return [Event(0, p.seconds, self.classes[column]) for column in found]
+
+        write_table(path, event_rows([(p.name, tags(p)) for p in predictions]), "\t")

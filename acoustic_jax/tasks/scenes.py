@@ -5,14 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from acoustic_jax.data.corpus import Corpus
 from acoustic_jax.data.manifest import read_manifest
 from acoustic_jax.data.tables import label_cell, path_cell, write_table
+from acoustic_jax.data.tut import is_tut, read_tut
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.metrics.scenes import scene_metrics
+from acoustic_jax.models.layers import frame_mask, zero_padding
 from acoustic_jax.tasks.base import Outputs, Prediction
 from acoustic_jax.tasks.weak_labels import WeakLabels
 
@@ -20,6 +23,8 @@ from acoustic_jax.tasks.weak_labels import WeakLabels
 class Scenes(WeakLabels):
     @staticmethod
     def read_corpus(root: Path) -> Corpus:
+        if is_tut(root) and not (root / "manifest.csv").exists():
+            return read_tut(root)
         corpus = read_manifest(root)
         if wrong := [clip.name for clip in corpus.clips if sum(clip.target) != 1]:
             raise UserError(
@@ -31,8 +36,16 @@ class Scenes(WeakLabels):
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         return -(targets * jax.nn.log_softmax(logits)).sum(-1)
 
-    def scores(self, outputs: Outputs) -> Array:
-        return jax.nn.softmax(outputs["clip_logits"])
+    def scores(self, outputs: Outputs, frames: Array) -> Array:
+        """Probabilities or, for a model of frames alone, the shares of their votes."""
+        if "clip_logits" in outputs:
+            return jax.nn.softmax(outputs["clip_logits"])
+        votes = jax.nn.one_hot(outputs["frame_logits"].argmax(-1), len(self.classes))
+        votes = zero_padding(votes, frame_mask(frames, votes.shape[1]))
+        return votes.sum(1) / jnp.maximum(frames, 1)[:, None]
+
+    def window_seconds(self, clip_seconds: float) -> float:
+        return max(clip_seconds, 30.0)
 
     def merge(self, scores: np.ndarray) -> np.ndarray:
         return scores.mean(0)

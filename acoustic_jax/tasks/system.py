@@ -10,6 +10,7 @@ from flax import linen as nn
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
+from acoustic_jax.config import completed
 from acoustic_jax.errors import UserError, choose
 from acoustic_jax.features.frontend import Features, Frontend
 from acoustic_jax.models import build_model
@@ -32,7 +33,7 @@ class System:
         reverse = "mirror" in config.data and config.data.mirror == "channels"
         try:
             return cls(
-                choose(TASKS, config.task, "task")(tuple(classes), **config.loss),
+                choose(TASKS, config.task, "task").from_config(completed(config), classes),
                 Frontend(**config.features, reverse_channels=reverse),
                 build_model(num_outputs=len(classes), **config.model),
             )

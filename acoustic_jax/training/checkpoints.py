@@ -85,9 +85,12 @@ def restore(
     return items["variables"], jax.tree.unflatten(structure, items["optimizer"])
 
 
-def restore_best(workdir: Path, system: System, sharding: Any) -> Variables:
-    checkpoints = list_checkpoints(workdir)
-    if not checkpoints:
+def best_step(workdir: Path) -> int:
+    if not (checkpoints := list_checkpoints(workdir)):
         raise UserError(f"{workdir}: no checkpoint yet; run `train` until an epoch ends")
+    return best_of(checkpoints).step
+
+
+def restore_variables(workdir: Path, step: int, system: System, sharding: Any) -> Variables:
     like = {"variables": jax.eval_shape(lambda: system.init(jax.random.key(0)))}
-    return _restore(workdir, best_of(checkpoints).step, like, sharding)["variables"]
+    return _restore(workdir, step, like, sharding)["variables"]

@@ -1,38 +1,60 @@
 """A run's clips, recorded or simulated, made ready for batches."""
 
 import dataclasses
+import functools
+import logging
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
 from acoustic_jax.config import is_simulated
-from acoustic_jax.data.batch import Record
+from acoustic_jax.data.batch import Batch, Record
 from acoustic_jax.data.builders import prepare
 from acoustic_jax.data.corpus import Clip, Corpus, digest, split_corpus
 from acoustic_jax.data.pipeline import Batcher
+from acoustic_jax.data.sampling import FrameBatcher, balanced
 from acoustic_jax.errors import UserError
+from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.simulation.stream import Stream
 from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.system import System
 from acoustic_jax.training.mirror import find_mirror
 from acoustic_jax.workdir import Run
 
+log = logging.getLogger(__name__)
+
 
 @dataclasses.dataclass(frozen=True)
 class Data:
-    """`train` gives an epoch's clips. `run` has the config with `data.mirror` decided."""
+    """A run's clips.
 
-    train: Callable[[int], Sequence[Record]]
+    Attributes:
+      train: each training clip once, or the first epoch's if they are simulated.
+      epoch: gives an epoch's clips.
+      run: its config has `data.mirror` decided.
+      frames: makes the training batches instead of `batcher`, with `train.frame_batches`.
+    """
+
+    train: Sequence[Record]
+    epoch: Callable[[int], Sequence[Record]]
     val: Sequence[Record]
     batcher: Batcher
     run: Run
+    frames: FrameBatcher | None = None
 
     @property
     def steps(self) -> int:
         """In an epoch."""
-        return self.batcher.steps(self.train(0))
+        return self.frames.steps if self.frames else self.batcher.steps(self.train)
+
+    def training_batches(self, start: int) -> AbstractContextManager[Iterator[Batch]]:
+        config, batcher = self.run.config, self.frames or self.batcher
+        return batcher.batches(
+            self.epoch, seed=config.seed, epochs=config.train.epochs, start=start
+        )
 
 
 def load_data(config: ConfigDict, devices: int) -> Data:
@@ -41,7 +63,9 @@ def load_data(config: ConfigDict, devices: int) -> Data:
     stream, config = Stream(config), _with_mirror(config, lambda: "no")
     size = min(config.train.batch_size, len(stream.epoch(0)))
     run = Run(config, stream.classes, stream.length, stream.digest)
-    return Data(stream.epoch, stream.val, Batcher.fit(stream.val, size, devices, None), run)
+    return Data(
+        stream.epoch(0), stream.epoch, stream.val, Batcher.fit(stream.val, size, devices, None), run
+    )
 
 
 def _with_mirror(config: ConfigDict, decide: Callable[[], str]) -> ConfigDict:
@@ -59,6 +83,8 @@ def _recorded(config: ConfigDict, corpus: Corpus, devices: int) -> Data:
         raise UserError(
             f"{corpus.root}: too few recordings to set some aside for validation; list val clips"
         )
+    if absent := sum(clip.part == "train" for clip in corpus.absent):
+        log.info("%d listed training clips have no audio, and are left out.", absent)
     source = Path(config.init_from)
     config = _with_mirror(config, lambda: find_mirror(source, corpus.root, splits["train"]))
     frontend = System.from_config(config, corpus.classes).frontend
@@ -78,4 +104,22 @@ def _recorded(config: ConfigDict, corpus: Corpus, devices: int) -> Data:
     data_digest = digest((corpus.classes, labels(splits["train"]), labels(splits["val"])))
     names = tuple(clip.name for clip in splits["train"])
     run = Run(config, corpus.classes, clip_samples, data_digest, names)
-    return Data(lambda _: train, val, batcher, run)
+
+    @functools.lru_cache(2)
+    def epoch(number: int) -> Sequence[Record]:
+        return balanced(train, config.seed, number) if config.train.balanced else train
+
+    frames = (
+        _frame_batcher(config, frontend, train, devices) if config.train.frame_batches else None
+    )
+    return Data(train, epoch, val, batcher, run, frames)
+
+
+def _frame_batcher(
+    config: ConfigDict, frontend: Frontend, train: Sequence[Record], devices: int
+) -> FrameBatcher:
+    size = config.train.batch_size
+    frames = sum(frontend.num_frames(record.length) for record in train)
+    return FrameBatcher(
+        size, -(-size // devices) * devices, config.model.context, frontend, max(1, frames // size)
+    )

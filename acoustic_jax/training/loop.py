@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from acoustic_jax.config import is_simulated, resolve
 from acoustic_jax.data.batch import Batch
-from acoustic_jax.data.corpus import default_fold
+from acoustic_jax.data.corpus import NO_FOLD, default_fold
 from acoustic_jax.errors import UserError
 from acoustic_jax.sharding import by_batch, make_mesh, replicated
 from acoustic_jax.tasks import read_corpus
@@ -37,6 +37,7 @@ from acoustic_jax.training.steps import (
     train_step,
 )
 from acoustic_jax.training.transfer import check_frozen, transfer
+from acoustic_jax.training.tuning import tune_decoding
 from acoustic_jax.workdir import RUN_FILE, read_run, write_run
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,8 @@ def train_and_evaluate(
         config.data.fold = default_fold(read_corpus(config.task, root), None)
     # This first look needs neither the lock nor the audio.
     if _finished(config, saved := _progress(config, workdir)):
-        log.info("%s has finished training; nothing to do.", workdir)
+        log.info("%s has finished training.", workdir)
+        tune_decoding(workdir)  # In case the run was stopped just before it.
         return best_of(saved)
 
     if config.init_from and not saved:
@@ -83,16 +85,17 @@ def train_and_evaluate(
         write_run(workdir, data.run)
         log.info(
             "Training on %d %s, validating on %d%s; learning rate %g; %d %s device(s).",
-            len(data.train(0)),
+            len(data.train),
             "new simulated clips an epoch" if is_simulated(config) else "clips",
             len(data.val),
-            "" if config.data.fold is None else f", holding out fold {config.data.fold}",
+            "" if config.data.fold in (None, NO_FOLD) else f", holding out fold {config.data.fold}",
             *(config.optimizer.learning_rate, mesh.size, mesh.devices.flat[0].platform),
         )
         best = _fit(config, workdir, saved, learner, state, data, mesh)
     log.info(
         "Best validation loss %.4f, at epoch %d; saved in %s.", best.val_loss, best.epoch, workdir
     )
+    tune_decoding(workdir)
     return best
 
 
@@ -107,14 +110,16 @@ def _progress(config: ConfigDict, workdir: Path) -> list[Checkpoint]:
     if saved:
         if all("mirror" in c.data for c in (config, run.config)) and config.data.mirror == "auto":
             config.data.mirror = run.config.data.mirror
-        check_same_config(workdir, run.config, config)
+        check_same_config(workdir, run, config)
     return saved
 
 
 def _finished(config: ConfigDict, saved: list[Checkpoint]) -> bool:
-    return bool(saved) and (
-        saved[-1].epoch >= config.train.epochs
-        or saved[-1].epoch - best_of(saved).epoch >= (config.train.patience or math.inf)
+    if not saved:
+        return False
+    stalled = saved[-1].epoch - best_of(saved).epoch >= (config.train.patience or math.inf)
+    return saved[-1].epoch >= (
+        min(config.train.min_epochs, config.train.epochs) if stalled else config.train.epochs
     )
 
 
@@ -139,7 +144,7 @@ def _starting_state(
     if config.init_from:
         variables = transfer(config, learner.system, variables, everywhere)
     elif "input_stats" in variables:
-        with data.batcher.batches(data.train(0)) as batches:
+        with data.batcher.batches(data.train) as batches:
             for batch in batches:
                 variables |= input_stats_step(learner.system, variables, _place(batch, mesh))
                 jax.block_until_ready(variables)
@@ -158,7 +163,7 @@ def _fit(
     epochs, per_epoch = config.train.epochs, data.steps
     step, key = saved[-1].step if saved else 0, jax.random.fold_in(jax.random.key(config.seed), 1)
     with (
-        data.batcher.batches(data.train, seed=config.seed, epochs=epochs, start=step) as batches,
+        data.training_batches(step) as batches,
         checkpoints.open_checkpointer(workdir) as checkpointer,
         contextlib.closing(MetricsLog(workdir, step)) as metrics_log,
         tqdm(

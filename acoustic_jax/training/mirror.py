@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from acoustic_jax.data.audio import open_all, read_audio
 from acoustic_jax.data.corpus import Clip
 from acoustic_jax.data.site import LABELS
 from acoustic_jax.inference import Predictor
@@ -33,14 +32,13 @@ def find_mirror(source: Path, root: Path, clips: Sequence[Clip]) -> str:
         return "no"
     clips = sorted(clips, key=lambda clip: -abs(_LEFT_MINUS_RIGHT @ clip.target))[:_CLIPS]
     true = np.array([clip.target for clip in clips]) @ _LEFT_MINUS_RIGHT
-    files = open_all([root / clip.name for clip in clips], frontend.sample_rate, frontend.channels)
+    names = [clip.name for clip in clips]
+    lengths, read = predictor.open([root / name for name in names])
 
     def balance(reverse: bool) -> np.ndarray:
         order = -1 if reverse != frontend.reverse_channels else 1
-        scores = predictor.score_windows(
-            [file.length for file in files], lambda i, *span: read_audio(files[i], *span)[::order]
-        )
-        return np.array(scores) @ _LEFT_MINUS_RIGHT
+        predictions = predictor.decode(names, lengths, lambda *span: read(*span)[::order])
+        return np.array([prediction.scores for prediction in predictions]) @ _LEFT_MINUS_RIGHT
 
     def agreement(predicted: np.ndarray) -> tuple[float, float]:
         if len(true) < 3 or not np.ptp(true) or not np.ptp(predicted):

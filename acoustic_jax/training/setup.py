@@ -11,7 +11,7 @@ from acoustic_jax import workdir as layout
 from acoustic_jax.config import flatten
 from acoustic_jax.errors import UserError
 
-_MAY_CHANGE = ("train.epochs", "train.patience", "data.cache_features")
+_MAY_CHANGE = ("train.epochs", "train.min_epochs", "train.patience", "data.cache_features")
 
 
 @contextlib.contextmanager
@@ -30,8 +30,10 @@ def claim(workdir: Path) -> Iterator[None]:
         raise UserError(f"{workdir}: another run is training there now") from error
 
 
-def check_same_config(workdir: Path, stored: ConfigDict, config: ConfigDict) -> None:
-    old, new = flatten(stored), flatten(config)
+def check_same_config(workdir: Path, run: layout.Run, config: ConfigDict) -> None:
+    old, new = flatten(run.config), flatten(config)
+    if run.format_version == 1:  # It had no decoding to choose.
+        old |= {key: value for key, value in new.items() if key.startswith("decoding.")}
     changes = [
         f"{key}: {old.get(key)!r} then, {new.get(key)!r} now"
         for key in sorted(old.keys() | new.keys())

@@ -109,7 +109,7 @@ def eval_step(system: System, variables: Variables, batch: Batch) -> tuple[dict[
     """A batch's losses, and each row's scores."""
     features, frames = system.model_inputs(batch.inputs, batch.lengths)
     outputs = system.apply(variables, features, frames)
-    return system.task.losses(outputs, batch.targets, frames), system.task.scores(outputs)
+    return system.task.losses(outputs, batch.targets, frames), system.task.scores(outputs, frames)
 
 
 @functools.partial(jax.jit, static_argnums=0)

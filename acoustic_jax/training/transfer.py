@@ -10,7 +10,7 @@ from acoustic_jax.data.site import OPPOSITES
 from acoustic_jax.data.tables import canonical
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.tasks.system import System, Variables
-from acoustic_jax.training.checkpoints import restore_best
+from acoustic_jax.training.checkpoints import best_step, restore_variables
 from acoustic_jax.training.steps import Learner, matches
 from acoustic_jax.workdir import read_run
 
@@ -20,7 +20,9 @@ def transfer(config: ConfigDict, system: System, fresh: Variables, sharding: Any
     source = Path(config.init_from)
     run = read_run(source)
     trained = flatten_dict(
-        restore_best(source, System.from_config(run.config, run.classes), sharding)
+        restore_variables(
+            source, best_step(source), System.from_config(run.config, run.classes), sharding
+        )
     )
     new_heads = list(map(canonical, run.classes)) != list(map(canonical, system.task.classes))
     variables = flatten_dict(fresh)

@@ -32,7 +32,7 @@ def zenodo(archive, monkeypatch):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             status, body, cut = 200, server.data, None
-            if self.path == "/record":
+            if self.path == "/api/records/10700792":
                 file = {"key": "loc1.zip", "size": len(data), "links": {"self": f"{base}/content"}}
                 file["checksum"] = f"md5:{hashlib.md5(data).hexdigest()}"
                 body = json.dumps({"files": [file]}).encode()
@@ -55,16 +55,14 @@ def zenodo(archive, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         base = f"http://127.0.0.1:{server.server_port}"
-        vars(server).update(url=f"{base}/record", data=data, cuts=[], starts=[], ranges=True)
+        vars(server).update(url=f"{base}/api", data=data, cuts=[], starts=[], ranges=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
 
-def fetch(zenodo, out, *sources, record=None):
-    return main(
-        ["download", "--out", str(out), "--record", record or zenodo.url, *map(str, sources)]
-    )
+def fetch(zenodo, out, *sources, api=None):
+    return main(["download", "--out", str(out), "--api", api or zenodo.url, *map(str, sources)])
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -77,7 +75,7 @@ def test_a_broken_download_continues(zenodo, site, tmp_path, capsys, ranges):
     assert not ranges or zenodo.starts == [0, 2**17, *[3 * 2**17] * 3]
     assert contents(tmp_path / "loc1") == contents(site)
     assert not list(tmp_path.glob("*.part"))
-    assert fetch(zenodo, tmp_path, "loc1.zip") == 0 and len(zenodo.starts) == 5
+    assert fetch(zenodo, tmp_path, "loc1") == 0 and len(zenodo.starts) == 5
 
 
 def test_a_wrong_checksum_is_refused_and_forgotten(zenodo, tmp_path, capsys):
@@ -89,7 +87,7 @@ def test_a_wrong_checksum_is_refused_and_forgotten(zenodo, tmp_path, capsys):
 
 
 def test_the_users_zip_needs_no_record_and_is_kept(zenodo, archive, site, tmp_path):
-    assert fetch(zenodo, tmp_path, archive, record=zenodo.url + "/gone") == 0
+    assert fetch(zenodo, tmp_path, archive, api=zenodo.url + "/gone") == 0
     assert contents(tmp_path / "loc1") == contents(site) and archive.exists()
 
 
@@ -98,11 +96,12 @@ def test_the_users_zip_needs_no_record_and_is_kept(zenodo, archive, site, tmp_pa
     [
         ("loc9", "", "expected one of: loc1"),
         ("loc1", "/gone", "404"),
+        ("loc2", "", "has no zip file of loc2"),
         ("a/loc1.zip", "", "no such zip"),
     ],
 )
 def test_a_mistake_is_named(zenodo, tmp_path, capsys, source, suffix, message):
-    assert fetch(zenodo, tmp_path / "out", source, record=zenodo.url + suffix) == 1
+    assert fetch(zenodo, tmp_path / "out", source, api=zenodo.url + suffix) == 1
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
@@ -116,12 +115,12 @@ def zip_of(path, names):
 @pytest.mark.parametrize("prefix", ["", "loc1/", "data/loc1/", "loc1\\"])
 def test_wrapping_folders_and_clutter_are_dropped(tmp_path, prefix):
     names = [f"{prefix}meta.json", f"{prefix}train/0.flac", "__MACOSX/x/._0.flac", ".DS_Store"]
-    unpack(zip_of(tmp_path / "a.zip", names), tmp_path / "out")
+    unpack([zip_of(tmp_path / "a.zip", names)], tmp_path / "out")
     assert set(contents(tmp_path / "out")) == {Path("meta.json"), Path("train/0.flac")}
 
 
 def test_a_lone_split_keeps_its_folder(tmp_path):
-    unpack(zip_of(tmp_path / "a.zip", ["loc1/test/0.flac"]), tmp_path / "out")
+    unpack([zip_of(tmp_path / "a.zip", ["loc1/test/0.flac"])], tmp_path / "out")
     assert set(contents(tmp_path / "out")) == {Path("test/0.flac")}
 
 
@@ -129,7 +128,7 @@ def test_a_lone_split_keeps_its_folder(tmp_path):
 def test_a_zip_cannot_write_outside_its_folder(tmp_path, name):
     archive = zip_of(tmp_path / "a.zip", ["fine", name.format(tmp=tmp_path)])
     with pytest.raises(UserError, match="outside its folder"):
-        unpack(archive, tmp_path / "out")
+        unpack([archive], tmp_path / "out")
     assert list(tmp_path.iterdir()) == [archive]
 
 
@@ -139,10 +138,18 @@ def test_a_damaged_or_oversized_zip_leaves_nothing(tmp_path, monkeypatch):
     for damaged in whole[:-30], whole.replace(b"contents", b"Contents"):
         archive.write_bytes(damaged)
         with pytest.raises(UserError, match="cannot be read as a zip file"):
-            unpack(archive, tmp_path / "out")
+            unpack([archive], tmp_path / "out")
     archive.write_bytes(whole)
     usage = shutil.disk_usage(tmp_path)._replace(free=10)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(UserError, match="its disk has"):
-        unpack(archive, tmp_path / "out")
+        unpack([archive], tmp_path / "out")
     assert list(tmp_path.iterdir()) == [archive]
+
+
+def test_a_set_in_several_zips_becomes_one_folder(tmp_path):
+    name = "TUT-acoustic-scenes-2017-development"
+    parts = {"audio.1": "audio/a.wav", "audio.10": "audio/b.wav", "meta": "meta.txt"}
+    zips = [zip_of(tmp_path / f"{name}.{k}.zip", [f"{name}/{file}"]) for k, file in parts.items()]
+    assert main(["download", "--out", str(tmp_path / "data"), *map(str, zips)]) == 0
+    assert set(contents(tmp_path / "data" / name)) == set(map(Path, parts.values()))

@@ -53,7 +53,7 @@ def test_written_text_is_no_formula_and_reads_back(tmp_path):
     write_table(tmp_path / "out", [(path_cell(p), label_cell(label)) for p, label in rows], "\t")
     cells = (tmp_path / "out").read_text().replace("\n", "\t").split("\t")
     assert not [cell for cell in cells if cell.startswith(tuple("=+-@"))]
-    read = read_table(tmp_path / "out", ("path", "label"), header_optional=True)
+    read = read_table(tmp_path / "out", ("path", "label"), headerless=("path", "label"))
     assert [(row.path, row.label) for row in read] == rows
 
 

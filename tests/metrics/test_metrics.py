@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from sklearn import metrics as oracle
 
 from acoustic_jax.metrics.counting import counting_metrics
-from acoustic_jax.metrics.events import tagging_metrics
+from acoustic_jax.metrics.scenes import scene_metrics
+from acoustic_jax.metrics.tagging import mean_average_precision, tagging_metrics
 
 
 def tau_b(x, y):
@@ -33,8 +35,27 @@ def test_a_constant_column_has_no_tau_and_says_why():
     ]
 
 
-def test_tagging_is_micro_averaged():
-    true = np.array([[1, 1, 0], [0, 1, 1]], bool)
-    metrics = tagging_metrics(np.array([[1, 0, 1], [0, 1, 0]], bool), true)
-    assert metrics == {"clips": 2, "precision": 2 / 3, "recall": 1 / 2, "f1": 4 / 7}
-    assert tagging_metrics(np.zeros_like(true), true)["precision"] is None
+@pytest.mark.parametrize("seed", range(5))
+def test_tagging_equals_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    true = rng.random((60, 4)) < 0.3
+    scores = np.round(rng.random(true.shape) + 0.3 * true, 1) * [1, 1, 1, 0]  # With ties.
+    metrics = tagging_metrics(scores > 0.7, true, "abcd")
+    for average, prefix in ("micro", ""), ("macro", "macro_"):
+        expected = oracle.precision_recall_fscore_support(
+            true, scores > 0.7, average=average, zero_division=0
+        )
+        assert [metrics[prefix + k] for k in ("precision", "recall", "f1")] == pytest.approx(
+            expected[:3]
+        )
+    assert metrics["class_f1"]["d"] == 0
+    assert mean_average_precision(scores, true) == pytest.approx(
+        oracle.average_precision_score(true, scores)
+    )
+    assert tagging_metrics(np.zeros_like(true), true, "abcd")["precision"] is None
+
+
+def test_the_confusion_matrix_equals_scikit_learns():
+    true, predicted = np.random.default_rng(0).integers([[0], [-1]], 3, (2, 50))
+    expected = oracle.confusion_matrix(true, predicted, labels=range(3)).tolist()
+    assert scene_metrics(predicted, true, "abc")["confusion"] == expected

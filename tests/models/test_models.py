@@ -20,6 +20,7 @@ SMALL = {
     "counting_matching": TINY_CRNN,
     "counting_default": {},
     "scene_framecnn": TINY_FRAMECNN | {"model.dropout": 0.0},
+    "events_mlp": {"model.dropout": 0.0},
 }
 
 
@@ -66,7 +67,13 @@ def test_padding_does_not_reach_the_batch_statistics(name):
     padded = np.pad(samples, [(0, 1), (0, 0), (0, 9000)])
     more, same = run(variables, padded, np.array([30_000, 30_000, 0]))
     assert_trees_close(same, statistics, rtol=1e-4, atol=1e-5)
-    assert_allclose(system.task.scores(more)[:2], system.task.scores(outputs), rtol=1e-4, atol=1e-5)
+    frames = system.frontend.num_frames(np.array([30_000, 30_000, 0]))
+    assert_allclose(
+        system.task.scores(more, frames)[:2],
+        system.task.scores(outputs, frames[:2]),
+        rtol=1e-4,
+        atol=1e-5,
+    )
 
 
 def test_batch_norm_by_its_formula():
@@ -118,8 +125,12 @@ def test_bfloat16_is_near_float32(name):
     )
     variables, samples = random_variables(exact), noise(exact, 2, 30_000)
     variables["params"].get("head", {})["bias"] = np.full(4, 3, np.float32)
+    lengths = np.array([30_000] * 2)
     scores = [
-        system.task.scores(runner(system, False)(variables, samples, np.array([30_000] * 2))[0])
+        system.task.scores(
+            runner(system, False)(variables, samples, lengths)[0],
+            exact.frontend.num_frames(lengths),
+        )
         for system in (exact, rough)
     ]
     assert scores[1].dtype == np.float32

@@ -3,7 +3,8 @@ import pytest
 from scipy.special import expit, log_softmax
 
 from acoustic_jax.errors import UserError
-from acoustic_jax.tasks import Counting, Events, Scenes
+from acoustic_jax.tasks import Counting, Scenes
+from tests.helpers import make_system
 from tests.test_losses import equation_9
 
 
@@ -20,8 +21,8 @@ def test_the_counting_loss_is_equation_8_plus_9():
 @pytest.mark.parametrize(
     ("task", "entropy"),
     [
-        (Scenes, lambda z, y: -(log_softmax(z, -1) @ y).mean()),
-        (Events, lambda z, y: -np.log(np.where(y, expit(z), expit(-z))).mean()),
+        ("scene_framecnn", lambda z, y: -(log_softmax(z, -1) @ y).mean()),
+        ("events_framecnn", lambda z, y: -np.log(np.where(y, expit(z), expit(-z))).mean()),
     ],
 )
 def test_every_real_frame_is_trained_on_the_clips_label(task, entropy):
@@ -31,7 +32,7 @@ def test_every_real_frame_is_trained_on_the_clips_label(task, entropy):
     expected = [
         entropy(clip[k], targets[k]) + entropy(frame[k, : frames[k]], targets[k]) for k in (0, 1)
     ]
-    loss = task(tuple("abc"), 1).losses(outputs, targets, frames)["loss"]
+    loss = make_system(task, classes="abc").task.losses(outputs, targets, frames)["loss"]
     assert loss == pytest.approx(np.mean(expected), 1e-5)
 
 
@@ -40,3 +41,9 @@ def test_targets_are_aligned_by_name():
     assert task.align(np.eye(2), ["rain", "cat"]).tolist() == [[0, 0, 1], [1, 0, 0]]
     with pytest.raises(UserError, match="no class 'sea'"):
         task.align(np.eye(2), ["rain", "sea"])
+
+
+def test_the_mlps_real_frames_vote():
+    logits = np.eye(3)[[[0, 1, 1, 2, 2, 2]] * 2] * np.array([9, 1, 1])
+    scores = Scenes(tuple("abc"), 1).scores({"frame_logits": logits}, np.array([3, 6]))
+    np.testing.assert_allclose(scores, [[1 / 3, 2 / 3, 0], [1 / 6, 1 / 3, 1 / 2]], rtol=1e-6)

@@ -80,7 +80,9 @@ def test_validation_scores_every_clip_once(site, tmp_path):
         jax.devices(),
     )
     logged = read_metrics(tmp_path)[best.epoch - 1]
-    _, scores, targets = acoustic_jax.load(tmp_path).predict_split("val")
+    predictor = acoustic_jax.load(tmp_path)
+    val = predictor.split("val")
+    scores, targets = np.stack([p.scores for p in predictor.predict_split(val)]), val.targets
     assert logged["val/clips"] == len(scores) == 5
     assert logged["val/mse"] == pytest.approx(np.mean((scores - targets) ** 2), rel=1e-4)
 

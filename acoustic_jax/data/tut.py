@@ -1,0 +1,54 @@
+"""The layouts of TUT Acoustic Scenes 2017: the development set, and the evaluation set."""
+
+import re
+from pathlib import Path
+
+from acoustic_jax.data.corpus import Clip, Corpus
+from acoustic_jax.data.tables import Row, canonical, read_table, spellings
+from acoustic_jax.errors import UserError, listing
+
+_SETUP = "evaluation_setup"
+
+
+def is_tut(root: Path) -> bool:
+    return (root / "meta.txt").exists() or (root / _SETUP).is_dir()
+
+
+def _read(path: Path) -> dict[str, Row]:
+    rows: dict[str, Row] = {}
+    for row in read_table(path, ("path", "label"), headerless=("path", "label", "recording")):
+        if canonical(rows.setdefault(row.path, row).text("label")) != canonical(row.text("label")):
+            raise UserError(f"{row.where}: {row.path} was listed before with another label")
+    return rows
+
+
+def _fold(root: Path, number: int, known: dict[str, Row]) -> tuple[frozenset[str], frozenset[str]]:
+    def names(path: Path) -> frozenset[str]:
+        listed = _read(path)
+        if unknown := [name for name in listed if name not in known]:
+            raise UserError(f"{path}: clips that meta.txt lacks: {listing(unknown)}")
+        return frozenset(listed)
+
+    train, test = (root / _SETUP / f"fold{number}_{name}.txt" for name in ("train", "evaluate"))
+    return names(train), names(test)
+
+
+def read_tut(root: Path) -> Corpus:
+    """The evaluation set is all test clips. A fold of the other may leave clips out."""
+    evaluation = root / _SETUP / "evaluate.txt"
+    part, rows = (
+        ("test", _read(evaluation)) if evaluation.exists() else ("train", _read(root / "meta.txt"))
+    )
+    classes = spellings(row.label for row in rows.values())
+    clips = tuple(
+        Clip(
+            name,
+            tuple(float(key == canonical(row.label)) for key in classes),
+            part,
+            row.cells.get("recording") or name,
+        )
+        for name, row in rows.items()
+    )
+    lists = (re.fullmatch(r"fold(\d+)_train\.txt", path.name) for path in root.glob(f"{_SETUP}/*"))
+    folds = {int(match[1]): _fold(root, int(match[1]), rows) for match in lists if match}
+    return Corpus("tut_scenes", root, tuple(classes.values()), clips, listed_folds=folds)

@@ -1,0 +1,82 @@
+"""Running a model over recordings of any length, a batch of windows at a time."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from tqdm import tqdm
+
+from acoustic_jax.data.audio import map_files
+from acoustic_jax.data.batch import pad_rows, pad_time, padded_length
+from acoustic_jax.tasks.base import Window
+from acoustic_jax.tasks.system import System, Variables
+
+# Samples in a batch. A CPU gains nothing from more than a minute of four channels.
+_CPU_BATCH_SAMPLES = 2**22
+_ACCELERATOR_BATCH_SAMPLES = 2**26
+
+Read = Callable[[int, int, int], np.ndarray]  # From a recording's index, start and stop.
+
+
+class _Span(NamedTuple):
+    recording: int
+    start: int
+    stop: int
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def predict_step(
+    system: System, variables: Variables, samples: Array, lengths: Array
+) -> tuple[Array, Array | None]:
+    features, frames = system.model_inputs(samples, lengths)
+    outputs = system.apply(variables, features, frames)
+    return system.task.scores(outputs, frames), system.task.frame_scores(outputs)
+
+
+def _plan(system: System, clip_samples: int, lengths: Sequence[int]) -> list[tuple[int, _Span]]:
+    """Each window with its padded size, in order of that, so that few shapes are compiled.
+
+    A recording's windows are equal and near the task's length, so there is no sliver at the end.
+    """
+    rate, plan = system.frontend.sample_rate, []
+    usual = rate * system.task.window_seconds(clip_samples / rate)
+    for index, length in enumerate(lengths):
+        count = max(1, round(length / usual))
+        size = padded_length(-(-length // count), clip_samples)
+        edges = (length * number // count for number in range(count + 1))
+        plan += [(size, _Span(index, *span)) for span in itertools.pairwise(edges)]
+    return sorted(plan)
+
+
+def run_windows(
+    system: System, variables: Variables, clip_samples: int, lengths: Sequence[int], read: Read
+) -> Iterator[tuple[int, Iterator[Window]]]:
+    """Yields each recording's index with its windows, which must be used before the next one's."""
+    plan, frontend = _plan(system, clip_samples, lengths), system.frontend
+    budget = _CPU_BATCH_SAMPLES if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_SAMPLES
+
+    def batches() -> Iterator[tuple[list[_Span], Any]]:
+        bar = tqdm(plan, "Predicting", unit="clip", delay=2)
+        clips: Iterator[Any] = map_files(lambda item: (*item, read(*item[1])), bar)
+        for size, group in itertools.groupby(clips, lambda clip: clip[0]):
+            rows = 1 if len(plan) == 1 else max(1, budget // (size * frontend.channels))
+            while batch := list(itertools.islice(group, rows)):
+                samples = pad_time([clip for *_, clip in batch], rows, size)
+                real = pad_rows([clip.shape[1] for *_, clip in batch], rows, np.int32)
+                yield [span for _, span, _ in batch], predict_step(system, variables, samples, real)
+
+    def windows() -> Iterator[tuple[int, Window]]:
+        # The next batch is on the device while this one is decoded.
+        for (spans, outputs), _ in itertools.pairwise(itertools.chain(batches(), [([], None)])):
+            scores, frames = jax.device_get(outputs)
+            for row, (index, start, stop) in enumerate(spans):
+                edges = frontend.frame_edges(start, stop)
+                own = None if frames is None else frames[row, : len(edges) - 1]
+                yield index, Window(scores[row], own, edges)
+
+    for index, group in itertools.groupby(windows(), lambda item: item[0]):
+        yield index, (window for _, window in group)
