@@ -19,10 +19,10 @@ _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _RANGES = {
     "seed": (0, 2**31 - 1),
     "data.val_fraction": (0.001, 0.9),
-    "data.simulation.clips": (1, 10**6),
-    "data.simulation.val_clips": (1, 10**4),
+    "data.simulation.clips": (1, 100_000),
+    "data.simulation.val_clips": (1, 2000),
     "data.simulation.seconds": (1, 600),
-    "data.simulation.pool": (0, 10**4),
+    "data.simulation.pool": (0, 1000),
     "train.epochs": (1, math.inf),
     "train.batch_size": (1, math.inf),
     "train.min_epochs": (0, math.inf),

@@ -1,5 +1,6 @@
 """Small datasets and runs that many tests share."""
 
+import csv
 import json
 
 import jax
@@ -63,6 +64,11 @@ def random_variables(system, seed=0):
     return jax.tree.map(
         lambda x: np.float32(x + rng.normal(0, 0.3 * float(x.std()) or 0.1, x.shape)), variables
     )
+
+
+def read_csv(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
 
 
 def read_metrics(workdir):

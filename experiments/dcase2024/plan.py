@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -157,9 +158,10 @@ class Study:
 
         def on_site(stage: str, **more: str) -> Job:
             overrides = settings(stage, self.site_root(cell.site)) | more
+            score = operator.methodcaller("evaluate", self.split)
             seconds = 60 if self.root else self.scale.seconds
             return Job(
-                folder / stage, name, overrides, self.split, sizes["train"], sizes["val"], seconds
+                folder / stage, name, overrides, score, sizes["train"], sizes["val"], seconds
             )
 
         if not cell.pretrained:

@@ -13,7 +13,7 @@ from acoustic_jax.data.tables import write_table
 from acoustic_jax.metrics.counting import counting_metrics
 from experiments.dcase2024.plan import FEATURES, LOSSES, Cell, Study, cells, site_counts
 from experiments.dcase2024.stand_ins import STAND_INS
-from experiments.study.tables import interval, write_markdown
+from experiments.study.tables import interval, verdict, write_markdown
 
 _METRICS = {"kendall_tau": "tau", "rmse": "RMSE"}
 _COLUMNS = list(itertools.product(_METRICS, LABELS))
@@ -105,10 +105,8 @@ def claims(results: Results) -> list[list[Any]]:
                 ]
                 change = interval(a - b for a, b in pairs if a is not None and b is not None)
                 if change:
-                    moves = "raises it" if change.mean > 0 else "lowers it"
-                    verdicts = {True: moves, False: "no measurable difference", None: "needs seeds"}
                     where = [claim, cell.site, FEATURES[cell.features], case, _METRICS[metric]]
-                    rows.append([*where, change, verdicts[change.excludes(0)]])
+                    rows.append([*where, change, verdict(change)])
     return sorted(rows, key=lambda row: row[0])
 
 

@@ -36,7 +36,12 @@ def _rates(job: Job) -> tuple[float, float]:
     system = System.from_config(config, "abcd")
     learner = Learner(system, make_optimizer(config.optimizer, 1000))
     rows = -(-config.train.batch_size // mesh.size) * mesh.size
-    length = round(job.clip_seconds * system.frontend.sample_rate)
+    length, examples = round(job.clip_seconds * system.frontend.sample_rate), 1
+    if config.train.frame_batches:
+        examples, length = (
+            system.frontend.num_frames(length),
+            system.frontend.span(config.model.context),
+        )
     inputs: Any = np.ones((rows, system.frontend.channels, length), np.int16)
     if config.data.cache_features and not is_simulated(config):
         inputs = tuple(np.ones(x.shape, x.dtype) for x in system.frontend.shapes(inputs))
@@ -52,7 +57,7 @@ def _rates(job: Job) -> tuple[float, float]:
             return losses
 
         start, seconds = time_twice(step)
-    seconds /= config.train.batch_size
+    seconds *= examples / config.train.batch_size
     if is_simulated(config):
         records = Stream(config).epoch(0)[:4]
         seconds += time_twice(lambda: [record.read() for record in records])[1] / len(records)
@@ -65,7 +70,9 @@ def estimate(jobs: Sequence[Job]) -> float:
     total = 0.0
     for job in jobs:
         config = job.config
-        kind = repr((config.features, config.model, is_simulated(config), job.clip_seconds))
+        kind = repr(
+            (config.task, config.features, config.model, is_simulated(config), job.clip_seconds)
+        )
         start, per_clip = rates[kind] = rates.get(kind) or _rates(job)
         done = max((checkpoint.epoch for checkpoint in list_checkpoints(job.workdir)), default=0)
         clips = job.train_clips + _VALIDATION_COST * job.val_clips

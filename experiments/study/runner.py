@@ -1,30 +1,29 @@
 """Runs a study's training jobs. It resumes, and several processes may share one folder."""
 
-import argparse
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 from ml_collections import ConfigDict
 
-import acoustic_jax
 from acoustic_jax.config import load_config
 from acoustic_jax.errors import UserError
 from acoustic_jax.files import atomic
+from acoustic_jax.inference import Predictor
 from acoustic_jax.training.loop import train_and_evaluate
 
 _SCORES = "scores.json"
 
 
 class Job(NamedTuple):
-    """A run, the split that it is scored on if any, and its data's size for the time estimate."""
+    """A run, how it is scored if it is, and its data's size for the time estimate."""
 
     workdir: Path
     config_name: str
     overrides: Mapping[str, Any]
-    split: str | None
+    score: Callable[[Predictor], dict[str, Any]] | None
     train_clips: int
     val_clips: int
     clip_seconds: float
@@ -41,14 +40,6 @@ class Job(NamedTuple):
 
 
 Chain = Sequence[Job]  # Each may start from the one before.
-
-
-def share(text: str) -> slice:
-    """`K/N` on a command line: the Kth of N equal parts, from 1."""
-    part, _, parts = text.partition("/")
-    if not (part.isdecimal() and parts.isdecimal() and 1 <= int(part) <= int(parts)):
-        raise argparse.ArgumentTypeError(f"expected K/N with K from 1 to N, not {text}")
-    return slice(int(part) - 1, None, int(parts))
 
 
 def _write_json(path: Path, value: Any) -> None:
@@ -69,6 +60,6 @@ def pin_settings(out: Path, settings: Mapping[str, Any]) -> None:
 def run(job: Job) -> None:
     print(f"\n{job.workdir}", flush=True)
     best = train_and_evaluate(job.config, job.workdir)
-    scores = acoustic_jax.load(job.workdir).evaluate(job.split) if job.split else {}
+    scores = job.score(Predictor(job.workdir)) if job.score else {}
     _write_json(job.workdir / _SCORES, scores | {"best_epoch": best.epoch})
     jax.clear_caches()  # Or hundreds of runs' compiled steps would stay in memory.

@@ -45,3 +45,8 @@ def write_markdown(
     table = tabulate(rows, header, "github", disable_numparse=True)
     with atomic(path) as scratch:
         scratch.write_text("\n\n".join([f"# {title}", notes[0], table, *notes[1:]]) + "\n", "utf-8")
+
+
+def verdict(change: Interval) -> str:
+    moves = "higher" if change.mean > 0 else "lower"
+    return {True: moves, False: "no measurable difference", None: "needs seeds"}[change.excludes(0)]

@@ -1,4 +1,3 @@
-import csv
 import itertools
 import json
 import shutil
@@ -11,14 +10,10 @@ from acoustic_jax.data.site import LABELS
 from experiments.dcase2024.__main__ import main
 from experiments.dcase2024.plan import FEATURES, SCALES, Cell, Study, cells
 from experiments.dcase2024.tables import published, write_tables
-from experiments.study.runner import share
+from experiments.study.command import share
+from tests.helpers import read_csv
 
 SITES = range(1, 7)
-
-
-def read(path):
-    with path.open() as file:
-        return list(csv.DictReader(file))
 
 
 def test_the_full_plan_is_the_reports(tmp_path):
@@ -52,7 +47,7 @@ def test_tables_have_intervals_marks_and_claims(site, tmp_path):
 
     tables = tmp_path / "out/tables"
     assert len(list(tables.glob("table[1-7].*"))) == 14
-    first, second, third, *_ = read(tables / "table6.csv")
+    first, second, third, *_ = read_csv(tables / "table6.csv")
     low, high = stats.ttest_1samp(0.8 + np.array(noise), 0).confidence_interval()
     assert float(first["half_width"]) == pytest.approx((high - low) / 2)
     assert [row["published_outside"] for row in (first, second, third)] == ["True", "True", "False"]
@@ -60,13 +55,13 @@ def test_tables_have_intervals_marks_and_claims(site, tmp_path):
     assert (
         "0.803 ± 0.038" in text and "0.849*" in text and "0.788 " in text and "stand-in" not in text
     )
-    assert read(tables / "table4.csv")[2]["ours"] == ""
+    assert read_csv(tables / "table4.csv")[2]["ours"] == ""
     verdicts = {
-        (r["claim"], r["verdict"]) for r in read(tables / "claims.csv") if r["metric"] == "tau"
+        (r["claim"], r["verdict"]) for r in read_csv(tables / "claims.csv") if r["metric"] == "tau"
     }
     assert verdicts == {
         ("matching loss", "no measurable difference"),
-        ("pre-training", "raises it"),
+        ("pre-training", "higher"),
     }
 
 
@@ -76,7 +71,7 @@ def test_a_tiny_study_runs_in_shares_and_resumes(tmp_path, capsys):
     assert "3 runs to do, in about" in capsys.readouterr().out
     for number in 6, 7:
         assert "Simulated stand-in" in (tmp_path / f"tables/table{number}.md").read_text()
-        rows = [r for r in read(tmp_path / f"tables/table{number}.csv") if r["seeds"] == "1"]
+        rows = [r for r in read_csv(tmp_path / f"tables/table{number}.csv") if r["seeds"] == "1"]
         assert {(r["data"], r["loss"]) for r in rows} == {("simulated stand-in", "MSE")}
         run = tmp_path / "runs/loc6/mel_gcc_mse_seed0" / ("finetune" if number == 6 else "scratch")
         scores = json.loads((run / "scores.json").read_text())

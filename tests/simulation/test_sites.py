@@ -1,5 +1,4 @@
 import collections
-import csv
 import json
 
 import numpy as np
@@ -14,6 +13,7 @@ from acoustic_jax.simulation.rendering import Simulator, digitise
 from acoustic_jax.simulation.site import Conditions, Site
 from acoustic_jax.simulation.traffic import Vehicle, count, draw_traffic
 from acoustic_jax.simulation.writing import write_site
+from tests.helpers import read_csv
 
 QUIET = Simulator(conditions=Conditions(ambient=(0, 0), stationary=(0, 0), wind=(0, 0)))
 
@@ -62,8 +62,7 @@ def test_a_site_has_the_real_layout_and_depends_on_its_seed(site, tmp_path):
 
 
 def test_the_listed_vehicles_give_the_counts(site):
-    with (site / "vehicles.csv").open() as file:
-        rows = list(csv.DictReader(file))
+    rows = read_csv(site / "vehicles.csv")
     assert all((0 <= float(row["time"]) < 4) == (row["counted"] == "1") for row in rows)
     assert all(
         row["label"].endswith(row["direction"]) and float(row["speed"]) >= 50 for row in rows
