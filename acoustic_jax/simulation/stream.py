@@ -71,11 +71,8 @@ class Stream:
         return self.simulator.pass_by(rng, vehicle, self.simulator.draw_medium(rng))
 
     def _read(self, epoch: int, number: int, vehicles: Sequence[Vehicle]) -> tuple[np.ndarray]:
-        rng, pool, seconds = (
-            self._rng(_SOUND, epoch, number),
-            self.settings.pool,
-            self.settings.seconds,
-        )
+        rng = self._rng(_SOUND, epoch, number)
+        pool, seconds = self.settings.pool, self.settings.seconds
         if self.files:  # Their level in Pa is unknown, so no background is added.
             silence = np.zeros((len(self.simulator.site.microphones), self.length), np.float32)
             return (mix(silence, (self._pick_file(rng, epoch, v) for v in vehicles)),)

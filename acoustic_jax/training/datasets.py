@@ -84,7 +84,7 @@ def _recorded(config: ConfigDict, corpus: Corpus, devices: int) -> Data:
             f"{corpus.root}: too few recordings to set some aside for validation; list val clips"
         )
     if absent := sum(clip.part == "train" for clip in corpus.absent):
-        log.info("%d listed training clips have no audio, and are left out.", absent)
+        log.warning("%d listed training clips have no audio, and are left out.", absent)
     source = Path(config.init_from)
     config = _with_mirror(config, lambda: find_mirror(source, corpus.root, splits["train"]))
     frontend = System.from_config(config, corpus.classes).frontend

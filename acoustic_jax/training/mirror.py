@@ -57,7 +57,8 @@ def find_mirror(source: Path, root: Path, clips: Sequence[Clip]) -> str:
     else:  # Each direction's lane tells whether the array or the labels are turned round.
         channels = agreement(reversed_)[0] >= agreement(-plain)[0]
         verdict, mirror = "The site is", "channels" if channels else "labels"
-    log.info(
+    log.log(
+        logging.INFO if chance <= _SIGNIFICANCE and mirror == "no" else logging.WARNING,
         "%s mirrored against %s (correlation %+.2f on %d training clips): %s (data.mirror=%s).",
         *(verdict, source, correlation, len(clips), _REMEDIES[mirror], mirror),
     )

@@ -29,7 +29,7 @@ def plot_frames(workdir: Path, path: Path) -> None:
         windows = [window for _, own in found for window in own]
         times = np.concatenate([window.edges[:-1] for window in windows])
         frames = np.concatenate([w.frames for w in windows if w.frames is not None])
-        above, below = np.ravel(grid[number].subgridspec(2, 1).subplots(sharex=True))
+        above, below = grid[number].subgridspec(2, 1).subplots(sharex=True, squeeze=False)[:, 0]
         mel = predictor.system.frontend(samples[None])[0][0, 0].T
         above.imshow(
             mel, origin="lower", aspect="auto", extent=(0, windows[-1].edges[-1], 0, len(mel))
