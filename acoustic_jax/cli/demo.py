@@ -17,7 +17,7 @@ from acoustic_jax.simulation.writing import write_site
 from acoustic_jax.training.loop import train_and_evaluate
 from acoustic_jax.workdir import RUN_FILE
 
-MINUTES = {"train": 200, "val": 30, "test": 60}
+MINUTES = {"train": 150, "val": 20, "test": 50}
 
 
 def plot_counts(
