@@ -1,15 +1,19 @@
 """`workdirs/format1` was written by the release of that format, on noise. Never regenerate it."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
 
+import pytest
 from numpy.testing import assert_allclose
 
 import acoustic_jax
-from acoustic_jax.config import as_config
+from acoustic_jax.config import as_config, load_config, resolve
+from acoustic_jax.errors import UserError
 from acoustic_jax.training.loop import train_and_evaluate
-from acoustic_jax.workdir import FORMAT_VERSION
+from acoustic_jax.training.setup import check_same_config
+from acoustic_jax.workdir import FORMAT_VERSION, Run, read_run, write_run
 from tests.helpers import read_metrics
 
 FORMAT_1 = Path(__file__).parent / "workdirs/format1"
@@ -27,3 +31,16 @@ def test_format_1_resumes_with_a_config_of_its_time(tmp_path):
     train_and_evaluate(config, workdir)
     assert read_metrics(workdir)[:-1] == read_metrics(FORMAT_1)
     assert json.loads((workdir / "run.json").read_text())["format_version"] == FORMAT_VERSION
+
+
+def test_an_event_run_of_format_1_keeps_its_threshold_and_its_command(tmp_path):
+    config = resolve(load_config("events_framecnn", {"data.root": "/data"}))
+    write_run(tmp_path, Run(config, ("a",), 1))
+    record = json.loads((tmp_path / "run.json").read_text())
+    del record["config"]["decoding"], record["config"]["train"]["balanced"]
+    (tmp_path / "run.json").write_text(json.dumps(record | {"format_version": 1}))
+    run = read_run(tmp_path)
+    assert not run.config.decoding.tune
+    check_same_config(tmp_path, run, config)
+    with pytest.raises(UserError, match=r"decoding\.tune"):
+        check_same_config(tmp_path, dataclasses.replace(run, format_version=2), config)

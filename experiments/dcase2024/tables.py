@@ -34,8 +34,8 @@ def published(cell: Cell) -> list[float]:
 
 def _data_note(study: Study) -> str:
     data = (
-        "The challenge's recordings. As in the report, the validation clips both choose the "
-        "checkpoint and are scored."
+        "The sites under `--root`, which are taken to be the challenge's recordings. As in the "
+        "report, the validation clips both choose the checkpoint and are scored."
         if study.root
         else "**Simulated stand-in sites, not the DCASE recordings**, so the published figures are "
         "for other data. Scores are on test clips, which choose nothing."
