@@ -90,6 +90,8 @@ class Predictor:
         return run_windows(self.system, self.variables, self.run.clip_samples, lengths, read)
 
     def decode(self, names: Sequence[str], lengths: Sequence[int], read: Read) -> list[Prediction]:
+        if len(names) != len(lengths):
+            raise ValueError(f"{len(names)} names for {len(lengths)} recordings")
         found = {i: self.system.task.decode(names[i], x) for i, x in self.windows(lengths, read)}
         return [found[index] for index in range(len(lengths))]
 
@@ -129,7 +131,8 @@ class Predictor:
 
     def predict_split(self, split: Split) -> list[Prediction]:
         """A prediction for each clip. One without audio scores 0."""
-        found = self.decode([clip.name for clip in split.clips], split.lengths, split.read)
+        names = [clip.name for clip in split.clips[: len(split.lengths)]]
+        found = self.decode(names, split.lengths, split.read)
         nothing = np.zeros(len(self.classes), np.float32)
         return found + [Prediction(clip.name, 0, nothing) for clip in split.clips[len(found) :]]
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from acoustic_jax.data.events import Event, as_timeline, read_events, read_tags
 from acoustic_jax.data.site import LABELS, read_counts
-from acoustic_jax.data.tables import canonical, read_table, spellings
+from acoustic_jax.data.tables import canonical, spellings
+from acoustic_jax.data.tut import read_scenes
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.metrics.counting import counting_metrics
 from acoustic_jax.metrics.detection import detection_metrics
@@ -52,20 +53,14 @@ def score_counting(reference: Path, predictions: Path) -> dict[str, Any]:
     return counting_metrics(np.array(rows), np.array(list(true.values())), LABELS)
 
 
-def _read_scenes(path: Path, *, predicted: bool) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for row in read_table(path, ("path", "label"), headerless=("path", "label")):
-        if not predicted:
-            row.text("label")
-        if canonical(labels.setdefault(row.path, row.label)) != canonical(row.label):
-            raise UserError(f"{row.where}: {row.path} was listed before with another label")
-    return labels
+def _scene_labels(path: Path, *, predicted: bool) -> dict[str, str]:
+    return {name: row.label for name, row in read_scenes(path, predicted=predicted).items()}
 
 
 def score_scenes(reference: Path, predictions: Path) -> dict[str, Any]:
     """A clip without a prediction counts as wrong."""
-    true = _read_scenes(reference, predicted=False)
-    predicted = _join(_read_scenes(predictions, predicted=True), true, predictions)
+    true = _scene_labels(reference, predicted=False)
+    predicted = _join(_scene_labels(predictions, predicted=True), true, predictions)
     classes = spellings(true.values())
     index = {key: number for number, key in enumerate(classes)}
     ours = [index.get(canonical(predicted.get(name, "")), -1) for name in true]

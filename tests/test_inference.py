@@ -24,6 +24,8 @@ def test_files_and_arrays_score_the_same(site, counting_run, tmp_path):
     assert_allclose(predictor(faster.T, 48_000), expected, atol=0.02)
     with pytest.raises(UserError, match=r"\[channels, time\]"):
         predictor(samples)
+    with pytest.raises(ValueError, match="2 names for 1 recordings"):
+        predictor.predict([path], ["a", "b"])
 
 
 def test_a_long_recording_sums_its_windows(site, counting_run, tmp_path):

@@ -34,6 +34,11 @@ def padded_length(length: int, usual: int) -> int:
     return usual << max(0, math.ceil(math.log2(length / usual)))
 
 
+def padded_rows(clips: int, devices: int) -> int:
+    """The fewest rows that hold these clips, and that the devices share evenly."""
+    return -(-clips // devices) * devices
+
+
 def pad_time(clips: Sequence[np.ndarray], rows: int, size: int) -> np.ndarray:
     """Stacks `[channels, time, ...]` arrays into `[rows, channels, size, ...]`, with zeros."""
     batch = np.zeros((rows, len(clips[0]), size, *clips[0].shape[2:]), clips[0].dtype)

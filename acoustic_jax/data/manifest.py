@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acoustic_jax.data.corpus import Clip, Corpus
 from acoustic_jax.data.events import Event, read_event
-from acoustic_jax.data.tables import Row, canonical, read_table, spellings
+from acoustic_jax.data.tables import Row, canonical, read_table, spellings, target_of
 from acoustic_jax.errors import UserError, choose
 
 _SPLITS = {
@@ -59,10 +59,8 @@ def read_manifest(root: Path) -> Corpus:
         by_clip.setdefault(row.path, []).append(row)
     if not (classes := spellings(row.label for row in rows if row.label)):
         raise UserError(f"{path}: no labelled rows")
-    clips = []
-    for name, own in sorted(by_clip.items()):
-        keys = {canonical(row.label) for row in own}
-        clips.append(
-            Clip(name, tuple(float(k in keys) for k in classes), *places[name], _events(own))
-        )
-    return Corpus("manifest_folder", root, tuple(classes.values()), tuple(clips))
+    clips = tuple(
+        Clip(name, target_of((row.label for row in own), classes), *places[name], _events(own))
+        for name, own in sorted(by_clip.items())
+    )
+    return Corpus("manifest_folder", root, tuple(classes.values()), clips)

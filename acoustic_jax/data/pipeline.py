@@ -8,7 +8,7 @@ import grain
 import numpy as np
 
 from acoustic_jax.data.audio import map_files
-from acoustic_jax.data.batch import Batch, Record, pad_rows, pad_time
+from acoustic_jax.data.batch import Batch, Record, pad_rows, pad_time, padded_rows
 from acoustic_jax.features.frontend import Frontend
 
 
@@ -37,7 +37,7 @@ class Batcher:
             [r.length for r in records], [0.99, 1], method="lower"
         ).tolist()
         lengths = (usual, longest) if longest > 1.1 * usual else (longest,)
-        return cls(batch_size, -(-batch_size // devices) * devices, lengths, frontend)
+        return cls(batch_size, padded_rows(batch_size, devices), lengths, frontend)
 
     def collate(self, records: Sequence[Record]) -> Batch:
         lengths = [record.length for record in records]

@@ -79,6 +79,12 @@ def spellings(labels: Iterable[str]) -> dict[str, str]:
     return dict(sorted(first.items()))
 
 
+def target_of(labels: Iterable[str], classes: Iterable[str]) -> tuple[float, ...]:
+    """For each canonical class, 1 if it is among the labels."""
+    keys = set(map(canonical, labels))
+    return tuple(float(key in keys) for key in classes)
+
+
 def _column_name(cell: str) -> str:
     name = re.sub(r"[\s-]+", "_", cell.casefold())
     return _SYNONYMS.get(name, name)

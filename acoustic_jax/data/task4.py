@@ -5,7 +5,7 @@ from pathlib import Path
 from acoustic_jax.data.audio import find_audio
 from acoustic_jax.data.corpus import Clip, Corpus
 from acoustic_jax.data.events import Event, listed_name, read_events, read_tags
-from acoustic_jax.data.tables import canonical, spellings
+from acoustic_jax.data.tables import spellings, target_of
 from acoustic_jax.errors import UserError
 
 _VIDEO_ID = 11  # Characters.
@@ -28,9 +28,9 @@ def read_task4(root: Path) -> Corpus:
         weak, strong = (_label_file(root, strength, name) for strength in ("weak", "strong"))
         tags[part] = read_tags(weak) if weak.exists() else {}
         if strong.exists():
-            events |= read_events(strong)
-            for clip_name, labels in read_tags(strong).items():
-                tags[part].setdefault(clip_name, []).extend(labels)
+            for clip_name, found in read_events(strong).items():
+                events[clip_name] = found
+                tags[part].setdefault(clip_name, []).extend(event.label for event in found)
     classes = spellings(
         label for part in tags.values() for found in part.values() for label in found
     )
@@ -39,8 +39,7 @@ def read_task4(root: Path) -> Corpus:
     absent: list[Clip] = []
     for part, listed in tags.items():
         for name, labels in listed.items():
-            keys = set(map(canonical, labels))
-            target = tuple(float(key in keys) for key in classes)
+            target = target_of(labels, classes)
             timed = tuple(events[name]) if name in events else None
             clip = Clip(files.get(name, name), target, part, name[:_VIDEO_ID], timed)
             (clips if name in files else absent).append(clip)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from acoustic_jax.data.corpus import Clip, Corpus
-from acoustic_jax.data.tables import Row, canonical, read_table, spellings
+from acoustic_jax.data.tables import Row, canonical, read_table, spellings, target_of
 from acoustic_jax.errors import UserError, listing
 
 _SETUP = "evaluation_setup"
@@ -14,17 +14,20 @@ def is_tut(root: Path) -> bool:
     return (root / "meta.txt").exists() or (root / _SETUP).is_dir()
 
 
-def _read(path: Path) -> dict[str, Row]:
+def read_scenes(path: Path, *, predicted: bool = False) -> dict[str, Row]:
+    """Each clip's row, from a manifest or TUT's own format. Only a prediction may lack a label."""
     rows: dict[str, Row] = {}
     for row in read_table(path, ("path", "label"), headerless=("path", "label", "recording")):
-        if canonical(rows.setdefault(row.path, row).text("label")) != canonical(row.text("label")):
+        if not predicted:
+            row.text("label")
+        if canonical(rows.setdefault(row.path, row).label) != canonical(row.label):
             raise UserError(f"{row.where}: {row.path} was listed before with another label")
     return rows
 
 
 def _fold(root: Path, number: int, known: dict[str, Row]) -> tuple[frozenset[str], frozenset[str]]:
     def names(path: Path) -> frozenset[str]:
-        listed = _read(path)
+        listed = read_scenes(path)
         if unknown := [name for name in listed if name not in known]:
             raise UserError(f"{path}: clips that meta.txt lacks: {listing(unknown)}")
         return frozenset(listed)
@@ -36,17 +39,11 @@ def _fold(root: Path, number: int, known: dict[str, Row]) -> tuple[frozenset[str
 def read_tut(root: Path) -> Corpus:
     """The evaluation set is all test clips. A fold of the other may leave clips out."""
     evaluation = root / _SETUP / "evaluate.txt"
-    part, rows = (
-        ("test", _read(evaluation)) if evaluation.exists() else ("train", _read(root / "meta.txt"))
-    )
+    part, index = ("test", evaluation) if evaluation.exists() else ("train", root / "meta.txt")
+    rows = read_scenes(index)
     classes = spellings(row.label for row in rows.values())
     clips = tuple(
-        Clip(
-            name,
-            tuple(float(key == canonical(row.label)) for key in classes),
-            part,
-            row.cells.get("recording") or name,
-        )
+        Clip(name, target_of([row.label], classes), part, row.cells.get("recording") or name)
         for name, row in rows.items()
     )
     lists = (re.fullmatch(r"fold(\d+)_train\.txt", path.name) for path in root.glob(f"{_SETUP}/*"))

@@ -1,22 +1,21 @@
 """Mixing labelled clips into recordings whose events have known times."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import soundfile
-from tqdm import tqdm
 
 from acoustic_jax.data.audio import AudioFile, map_files, open_all, read_audio
-from acoustic_jax.data.corpus import SPLITS, Corpus, split_corpus
+from acoustic_jax.data.corpus import Corpus, split_corpus
 from acoustic_jax.data.events import Event, event_rows
 from acoustic_jax.data.manifest import read_manifest
-from acoustic_jax.data.tables import canonical, label_cell, path_cell, write_table
+from acoustic_jax.data.tables import canonical, label_cell, path_cell, spellings, write_table
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.files import atomic, check_unused
+from acoustic_jax.simulation.clips import map_clips
 from acoustic_jax.simulation.recordings import looped
 
 RATE = 44_100
@@ -140,7 +139,7 @@ def write_soundscapes(
             f"the signal-to-noise ratios are {recipe.snr}; expected low, high within 60 dB"
         )
     corpus, sizes = read_manifest(root), {split: size for split, size in sizes.items() if size}
-    classes = {canonical(label): label for label in corpus.classes}
+    classes = spellings(corpus.classes)
     keys = sorted(set(map(canonical, recipe.backgrounds)))
     if not set(keys) < set(classes):
         raise UserError(
@@ -149,20 +148,15 @@ def write_soundscapes(
     recipe = dataclasses.replace(recipe, backgrounds=tuple(classes[key] for key in keys))
     sources = _sources(corpus, sizes)
 
-    def write_clip(folder: Path, clip: tuple[str, int]) -> tuple[str, str, list[Event], list]:
-        split, number = clip
-        rng = np.random.default_rng([seed, SPLITS.index(split), number])
+    def write_clip(
+        rng: np.random.Generator, stem: Path, split: str
+    ) -> tuple[str, str, list[Event], list]:
         sound, events, used = _mix(rng, recipe, sources[split])
-        soundfile.write(folder / split / f"{number:05d}.flac", sound, RATE, "PCM_16")
-        return split, f"{split}/{number:05d}.flac", events, used
+        soundfile.write(f"{stem}.flac", sound, RATE, "PCM_16")
+        return split, f"{split}/{stem.name}.flac", events, used
 
     with atomic(out) as folder:
-        for split in sizes:
-            (folder / split).mkdir(parents=True)
-        bar = tqdm(
-            [(s, n) for s, size in sizes.items() for n in range(size)], "Mixing", unit="clip"
-        )
-        clips = list(map_files(functools.partial(write_clip, folder), bar))
+        clips = map_clips(write_clip, folder, sizes, seed, "Mixing")
         manifest: list[Sequence[object]] = [("path", "label", "split", "onset", "offset")]
         credits = [("path", "label", "source", "snr")]
         for split, name, events, used in clips:

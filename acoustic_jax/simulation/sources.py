@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Complex, Float
 
 from acoustic_jax.data.site import SAMPLE_RATE
+from acoustic_jax.features.spectral import project
 from acoustic_jax.simulation import emission
 from acoustic_jax.simulation.frames import (
     SOURCE_HOP,
@@ -60,7 +61,7 @@ class Source(NamedTuple):
 
 
 def emit(source: Source) -> Complex[Array, "frames bins"]:
-    level = jnp.matmul(source.log_densities, emission.INTERPOLATION, precision="highest")
+    level = project(jnp.asarray(source.log_densities), emission.INTERPOLATION)
     noise = white(random_bits(source.seed, level.shape)) * (jnp.exp(level / 2) * emission.AUDIBLE)
     return noise if source.engine is None else noise + analyse(source.engine, SOURCE_HOP)
 

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 import soundfile
-from tqdm import tqdm
 
-from acoustic_jax.data.audio import map_files
-from acoustic_jax.data.corpus import SPLITS
 from acoustic_jax.data.site import LABELS, SAMPLE_RATE
 from acoustic_jax.data.tables import write_table
 from acoustic_jax.files import atomic, check_unused
+from acoustic_jax.simulation.clips import map_clips
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.traffic import count, draw_traffic
 
@@ -29,24 +27,18 @@ def write_site(
     flac = len(simulator.site.microphones) <= _FLAC_CHANNELS
     suffix, options = ("flac", {"compression_level": 0.25}) if flac else ("wav", {})
 
-    def write_clip(folder: Path, split: str, number: int) -> tuple[list[Any], list[Any]]:
-        rng = np.random.default_rng([seed, SPLITS.index(split), number])
+    def write_clip(rng: np.random.Generator, stem: Path, split: str) -> tuple[list[Any], list[Any]]:
         day, hour, minute = rng.integers([7, 24, 60]).tolist()
         vehicles = draw_traffic(rng, simulator.site, hour + minute / 60, seconds)
-        samples, name = simulator.render(rng, vehicles, seconds), f"{split}/{number:05d}.{suffix}"
-        soundfile.write(folder / name, samples.T, SAMPLE_RATE, "PCM_16", **options)
+        samples, name = simulator.render(rng, vehicles, seconds), f"{split}/{stem.name}.{suffix}"
+        soundfile.write(f"{stem}.{suffix}", samples.T, SAMPLE_RATE, "PCM_16", **options)
         return [day, hour, minute, *count(vehicles, seconds), name, split], [
             [name, v.time, v.label, *v[1:], int(v.counts_in(seconds))] for v in vehicles
         ]
 
-    clips = [(split, number) for split, size in sizes.items() for number in range(size)]
-    splits = [split for split, size in sizes.items() if size]
     with atomic(out) as folder:
-        for split in splits:
-            (folder / split).mkdir(parents=True)
-        bar = tqdm(clips, "Simulating", unit="clip")
-        written = list(map_files(lambda clip: write_clip(folder, *clip), bar))
-        for split in splits:
+        written = map_clips(write_clip, folder, sizes, seed, "Simulating")
+        for split in (split for split, size in sizes.items() if size):
             rows = [row for row, _ in written if row[-1] == split]
             write_table(folder / f"{split}.csv", [_INDEX, *rows])
         vehicles = [vehicle for _, heard in written for vehicle in heard]

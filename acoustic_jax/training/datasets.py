@@ -11,7 +11,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from acoustic_jax.config import is_simulated
-from acoustic_jax.data.batch import Batch, Record
+from acoustic_jax.data.batch import Batch, Record, padded_rows
 from acoustic_jax.data.builders import prepare
 from acoustic_jax.data.corpus import Clip, Corpus, digest, split_corpus
 from acoustic_jax.data.pipeline import Batcher
@@ -121,5 +121,5 @@ def _frame_batcher(
     size = config.train.batch_size
     frames = sum(frontend.num_frames(record.length) for record in train)
     return FrameBatcher(
-        size, -(-size // devices) * devices, config.model.context, frontend, max(1, frames // size)
+        size, padded_rows(size, devices), config.model.context, frontend, max(1, frames // size)
     )

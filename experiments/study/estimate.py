@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from acoustic_jax.config import is_simulated, resolve
-from acoustic_jax.data.batch import Batch
+from acoustic_jax.data.batch import Batch, padded_rows
 from acoustic_jax.sharding import by_batch, make_mesh
 from acoustic_jax.simulation.stream import Stream
 from acoustic_jax.tasks.system import System
@@ -35,7 +35,7 @@ def _rates(job: Job) -> tuple[float, float]:
     config, mesh, key = resolve(job.config), make_mesh(), jax.random.key(0)
     system = System.from_config(config, "abcd")
     learner = Learner(system, make_optimizer(config.optimizer, 1000))
-    rows = -(-config.train.batch_size // mesh.size) * mesh.size
+    rows = padded_rows(config.train.batch_size, mesh.size)
     length, examples = round(job.clip_seconds * system.frontend.sample_rate), 1
     if config.train.frame_batches:
         examples, length = (

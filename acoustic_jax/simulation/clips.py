@@ -1,0 +1,32 @@
+"""Writing a made-up dataset's clips, each of which depends on the seed and its place alone."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from acoustic_jax.data.audio import map_files
+from acoustic_jax.data.corpus import SPLITS
+
+T = TypeVar("T")
+
+
+def map_clips(
+    write: Callable[[np.random.Generator, Path, str], T],
+    folder: Path,
+    sizes: Mapping[str, int],
+    seed: int,
+    title: str,
+) -> list[T]:
+    """Calls `write(rng, stem, split)` in threads; the stem is like `folder/train/00000`."""
+
+    def write_one(clip: tuple[str, int]) -> T:
+        split, number = clip
+        (folder / split).mkdir(parents=True, exist_ok=True)
+        rng = np.random.default_rng([seed, SPLITS.index(split), number])
+        return write(rng, folder / split / f"{number:05d}", split)
+
+    clips = [(split, number) for split, size in sizes.items() for number in range(size)]
+    return list(map_files(write_one, tqdm(clips, title, unit="clip")))
