@@ -34,10 +34,10 @@ _BENCHMARK = {"train": 800, "val": 200, "test": 400}
 SCALES = {
     "full": Scale("The published recipes.", _BENCHMARK, "published", {}),
     "cpu": Scale(
-        "**Reduced for a CPU**: FrameCNN's `small` recipe, and an MLP of at most 40 epochs.",
+        "**Reduced for a CPU**: FrameCNN's `small` recipe for 20 epochs, the MLP for 20 to 40.",
         _BENCHMARK,
         "small",
-        {"mlp": {"train.epochs": 40, "train.min_epochs": 20}},
+        {"mlp": {"train.epochs": 40, "train.min_epochs": 20}, "framecnn": {"train.epochs": 20}},
     ),
     "tiny": Scale(
         "**A test of the code alone**: these figures mean nothing.",
