@@ -13,6 +13,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from acoustic_jax.errors import UserError, choose
+from acoustic_jax.files import absolute
+from acoustic_jax.remote import is_remote
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 # The least and greatest value of each key that has a range.
@@ -23,6 +25,8 @@ _RANGES = {
     "data.simulation.val_clips": (1, 2000),
     "data.simulation.seconds": (1, 600),
     "data.simulation.pool": (0, 1000),
+    "data.simulation.repeats": (1, math.inf),
+    "train.min_clips": (0, 10**6),
     "train.epochs": (1, math.inf),
     "train.batch_size": (1, math.inf),
     "train.min_epochs": (0, math.inf),
@@ -35,6 +39,9 @@ _RANGES = {
     "features.channels": (1, math.inf),
     "features.pool": (1, math.inf),
     "features.n_mels": (1, math.inf),
+    "augment.decoys": (0, 1),
+    "augment.mix": (0, 1),
+    "augment.masks": (0, 100),
     "model.dropout": (0, 0.99),
 }
 _CHOICES = {
@@ -52,11 +59,13 @@ COUNTING_DATA: dict[str, Any] = {
         "val_clips": 40,
         "seconds": 60.0,
         "pool": 50,
+        "repeats": 1,
+        "mismatch": 1.0,
         "engines": "",
         "pass_bys": "",
     },
 }
-TRAIN_OPTIONS = {"min_epochs": 0, "balanced": False, "frame_batches": False}
+TRAIN_OPTIONS = {"min_epochs": 0, "min_clips": 0, "balanced": False, "frame_batches": False}
 _DECODING = {"tune": False, "median_seconds": 0.0, "tags_from_frames": False}
 _REQUIRED = ("task", "seed", "init_from", "data", "features", "model", "loss", "optimizer", "train")
 
@@ -176,8 +185,10 @@ def resolve(config: ConfigDict) -> ConfigDict:
             choose(dict.fromkeys(_CHOICES[key]), value, key)
         if key in _SIMULATION_FILES and value and config.data.source != "simulated":
             raise UserError(f"{key} needs data.source=simulated")
+        if key in ("data.root", *_SIMULATION_FILES) and is_remote(value):
+            raise UserError(f"{key} must be on a disk; mount the bucket, or copy {value}")
         if key in ("data.root", "init_from", *_SIMULATION_FILES) and value:
-            override(config, key, str(Path(value).expanduser().resolve()))
+            override(config, key, absolute(value))
         low, high = _RANGES.get(key, (-math.inf, math.inf))
         if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
             raise UserError(f"config key {key} is {value}; expected {low} to {high}")

@@ -1,13 +1,81 @@
 """The error for a user's mistake, which the command line prints without a traceback."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+import contextvars
+import os
+import re
+import signal
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
 
+_noted: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("faults", default=None)
+
 
 class UserError(ValueError):
-    """Bad input. The message names the file or key, and the cause."""
+    """Bad input. Each of its `args` is one fault, and names the file or key, and the cause."""
+
+    def __str__(self) -> str:
+        return self.describe(50)
+
+    def describe(self, limit: int) -> str:
+        heading = f"{len(self.args)} faults:\n  " if len(self.args) > 1 else ""
+        return heading + listing(self.args, limit, "\n  ")
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training has stopped, and saved, for the signal whose number is the argument."""
+
+
+def exit_status(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + (error.args[0] if isinstance(error, Interrupted) else signal.SIGINT)
+    return 1
+
+
+def fault(*messages: str) -> None:
+    """Raises a `UserError` or, inside `all_faults`, notes it and returns."""
+    if (noted := _noted.get()) is not None:
+        noted += messages
+    elif messages:
+        raise UserError(*messages)
+
+
+@contextlib.contextmanager
+def carrying_on() -> Iterator[None]:
+    """Makes a `UserError` that ends the block a `fault`."""
+    try:
+        yield
+    except UserError as error:
+        fault(*error.args)
+
+
+@contextlib.contextmanager
+def all_faults() -> Iterator[list[str]]:
+    """Yields the list of the block's faults, and raises them together at its end."""
+    noted: list[str] = []
+    token = _noted.set(noted)
+    try:
+        with carrying_on():
+            yield noted
+    finally:
+        _noted.reset(token)
+    if noted:
+        raise UserError(*dict.fromkeys(noted))
+
+
+@contextlib.contextmanager
+def named_failure(what: str) -> Iterator[None]:
+    """For libraries that report a full disk or an unreadable file by an exception of any kind."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        code = re.search(r"os_error_code='(\d+)'", str(error))  # At the end of Orbax's long text.
+        cause = os.strerror(int(code[1])) if code else str(error).partition("\n")[0][:300]
+        raise UserError(f"{what}: {cause or repr(error)}") from error
 
 
 def listing(items: Iterable[object], limit: int = 10, separator: str = ", ") -> str:

@@ -10,12 +10,27 @@ from pathlib import Path
 import platformdirs
 
 from acoustic_jax.errors import UserError
+from acoustic_jax.remote import is_remote
+
+_SCRATCH = ".incomplete-"
+
+Place = str | os.PathLike[str]  # A path, or a gs:// URL.
+
+
+def absolute(place: Place) -> str:
+    return str(place).rstrip("/") if is_remote(place) else str(Path(place).expanduser().resolve())
+
+
+def cache_url() -> str | None:
+    """Where prepared datasets are also kept, if the cache is named as a bucket's folder."""
+    place = os.environ.get("ACOUSTIC_JAX_CACHE", "")
+    return place.rstrip("/") if is_remote(place) else None
 
 
 def cache_dir() -> Path:
     """The folder for prepared datasets and compiled code. It is always safe to delete."""
-    folder = os.environ.get("ACOUSTIC_JAX_CACHE") or platformdirs.user_cache_dir("acoustic-jax")
-    return Path(folder).expanduser().resolve()
+    folder = None if cache_url() else os.environ.get("ACOUSTIC_JAX_CACHE")
+    return Path(folder or platformdirs.user_cache_dir("acoustic-jax")).expanduser().resolve()
 
 
 def check_unused(folder: Path) -> None:
@@ -38,7 +53,19 @@ def atomic(path: Path) -> Iterator[Path]:
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".incomplete-") as folder:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_SCRATCH) as folder:
         scratch = Path(folder) / path.name
         yield scratch
         scratch.replace(path)
+
+
+def discard(path: Path) -> None:
+    """Removes a folder, without ever leaving a part of it under its name."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_SCRATCH) as folder:
+        path.rename(Path(folder) / path.name)
+
+
+def sweep(folder: Path) -> None:
+    """Removes what killed processes were writing in a folder. The caller holds its lock."""
+    for path in folder.glob(f"{_SCRATCH}*"):
+        shutil.rmtree(path, ignore_errors=True)

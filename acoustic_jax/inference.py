@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Real
 
+from acoustic_jax.checkpoints import best_step, restore_variables
 from acoustic_jax.config import is_simulated
 from acoustic_jax.data import audio
 from acoustic_jax.data.corpus import Clip, default_fold, split_corpus
@@ -20,9 +21,8 @@ from acoustic_jax.simulation.stream import Stream
 from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.base import Prediction, Window
 from acoustic_jax.tasks.system import System
-from acoustic_jax.training.checkpoints import best_step, restore_variables
 from acoustic_jax.windows import Read, run_windows
-from acoustic_jax.workdir import read_run, read_tuning
+from acoustic_jax.workdir import on_disk, read_metrics, read_run, read_tuning
 
 StrPath = str | os.PathLike[str]
 
@@ -42,19 +42,18 @@ class Predictor:
 
     Attributes:
       classes: the names of the scores: counts for counting, and otherwise probabilities.
+      history: the lines of metrics.jsonl.
     """
 
     def __init__(self, workdir: StrPath) -> None:
-        workdir = Path(workdir).expanduser().resolve()
-        self.run, self.step = read_run(workdir), best_step(workdir)
-        self.classes = self.run.classes
-        self.system = System.from_config(self.run.config, self.classes)
-        if tuning := read_tuning(workdir, self.step):
-            self.system = dataclasses.replace(
-                self.system, task=self.system.task.with_tuning(tuning)
-            )
-        device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        self.variables = restore_variables(workdir, self.step, self.system, device)
+        with on_disk(workdir) as (folder, _):
+            self.run, self.step = read_run(folder), best_step(folder)
+            self.classes = self.run.classes
+            system = System.from_config(self.run.config, self.classes)
+            if tuning := read_tuning(folder, self.step):
+                system = dataclasses.replace(system, task=system.task.with_tuning(tuning))
+            self.system, self.history = system, read_metrics(folder)
+            self.variables = jax.device_put(restore_variables(folder, self.step, system))
 
     def __call__(
         self, source: StrPath | Real[np.ndarray, "*channels time"], sample_rate: int | None = None
@@ -99,7 +98,7 @@ class Predictor:
         """By default the test split of the run's data, or else its validation split."""
         config = self.run.config
         if is_simulated(config) and not root and not has_index(Path(config.data.root)):
-            return self._simulated_split(name)
+            return self.simulated_split(name)
         if not (root := root or config.data.root):
             raise UserError("imported weights have no data of their own; name some with --root")
         corpus = read_corpus(config.task, Path(root).expanduser())
@@ -117,8 +116,8 @@ class Predictor:
         targets = self.system.task.align(np.array([clip.target for clip in listed]), corpus.classes)
         return Split(name, listed, targets, *self.open([corpus.root / clip.name for clip in clips]))
 
-    def _simulated_split(self, name: str | None) -> Split:
-        """For a root with no labels: the simulated clips that the run was validated on."""
+    def simulated_split(self, name: str | None = None) -> Split:
+        """The clips that a run with `data.source=simulated` was validated on."""
         stream = Stream(self.run.config)
         records = choose({"val": stream.val}, name or "val", "the split of a site without labels")
         return Split(
@@ -139,9 +138,8 @@ class Predictor:
     def evaluate(self, split: str | None = None, root: StrPath | None = None) -> dict[str, Any]:
         """The task's metrics on a split of the run's data, or of the data under `root`."""
         chosen, task = self.split(split, root), self.system.task
-        predictions = self.predict_split(chosen)
-        metrics = task.metrics(np.stack([p.scores for p in predictions]), chosen.targets)
-        metrics = {"split": chosen.name} | metrics | task.event_metrics(predictions, chosen.clips)
+        metrics = task.evaluate(self.predict_split(chosen), chosen.clips, chosen.targets)
+        metrics = {"split": chosen.name} | metrics
         if missing := len(chosen.clips) - len(chosen.lengths):
             note = f"{missing} listed clips have no audio, and their labels count as missed"
             metrics |= {"missing": missing, "notes": [note]}

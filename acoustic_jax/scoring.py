@@ -1,5 +1,7 @@
 """Scoring a predictions file against a reference file."""
 
+import collections
+import posixpath
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -8,11 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from acoustic_jax.data.events import Event, as_timeline, read_events, read_tags
-from acoustic_jax.data.site import LABELS, read_counts
+from acoustic_jax.data.site import LABELS, read_counts, read_vehicles
 from acoustic_jax.data.tables import canonical, spellings
 from acoustic_jax.data.tut import read_scenes
 from acoustic_jax.errors import UserError, listing
-from acoustic_jax.metrics.counting import counting_metrics
+from acoustic_jax.metrics.counting import counting_metrics, vehicle_metrics
 from acoustic_jax.metrics.detection import detection_metrics
 from acoustic_jax.metrics.scenes import scene_metrics
 from acoustic_jax.metrics.tagging import tagging_metrics
@@ -51,6 +53,27 @@ def score_counting(reference: Path, predictions: Path) -> dict[str, Any]:
         raise UserError(f"{predictions}: no counts for {listing(missing)}")
     rows = [predicted[name] for name in true]
     return counting_metrics(np.array(rows), np.array(list(true.values())), LABELS)
+
+
+def score_vehicles(reference: Path, predictions: Path) -> dict[str, Any]:
+    """Of the clips in the folders that the predictions name, as a site lists all its splits."""
+    true, predicted = read_vehicles(reference), read_vehicles(predictions)
+    folders = {posixpath.dirname(name) for name in true}
+    # A clip that no vehicle passes has no row in the reference.
+    empty = {
+        posixpath.join(folder, posixpath.basename(name)): None
+        for folder in folders
+        for name in predicted
+    }
+    predicted = _join(predicted, empty | true, predictions) if predicted else {}
+    scored = {posixpath.dirname(name) for name in predicted} or folders
+    ours, theirs = (collections.defaultdict[Any, list[float]](list) for _ in range(2))
+    for times, clips in (ours, predicted), (theirs, true):
+        for name in (name for name in clips if posixpath.dirname(name) in scored):
+            for time, label in clips[name]:
+                times[name, label].append(time)
+    notes = [f"only the clips in {listing(sorted(scored))} are scored"] * (scored != folders)
+    return vehicle_metrics(ours, theirs, LABELS) | {"notes": notes}
 
 
 def _scene_labels(path: Path, *, predicted: bool) -> dict[str, str]:
@@ -118,6 +141,7 @@ def score_detection(reference: Path, predictions: Path) -> dict[str, Any]:
 
 SCORERS = {
     "counting": score_counting,
+    "vehicles": score_vehicles,
     "scene": score_scenes,
     "tagging": score_tagging,
     "detection": score_detection,

@@ -18,14 +18,19 @@ from acoustic_jax.tasks.system import System, Variables
 # Samples in a batch. A CPU gains nothing from more than a minute of four channels.
 _CPU_BATCH_SAMPLES = 2**22
 _ACCELERATOR_BATCH_SAMPLES = 2**26
+_MARGINS_IN_WINDOW = 16
 
 Read = Callable[[int, int, int], np.ndarray]  # From a recording's index, start and stop.
 
 
 class _Span(NamedTuple):
+    """The samples that are read. The frames of the margins, `before` and `after`, are dropped."""
+
     recording: int
     start: int
     stop: int
+    before: int = 0
+    after: int = 0
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -40,12 +45,23 @@ def predict_step(
 def _plan(system: System, clip_samples: int, lengths: Sequence[int]) -> list[tuple[int, _Span]]:
     """Each window with its padded size, in order of that, so that few shapes are compiled.
 
-    A recording's windows are equal and near the task's length, so there is no sliver at the end.
+    For a model with a `reach`, windows overlap by that, so no output depends on where they are cut.
+    Others' are equal and near the task's length, so there is no sliver at the end.
     """
     rate, plan = system.frontend.sample_rate, []
     usual = rate * system.task.window_seconds(clip_samples / rate)
+    reach = getattr(system.model, "reach", 0)
+    margin = reach * system.frontend.stride
+    core = margin * _MARGINS_IN_WINDOW
     for index, length in enumerate(lengths):
-        count = max(1, round(length / usual))
+        if reach and length > max(clip_samples, core + 2 * margin):
+            for start in range(0, length - margin, core):
+                more = start + core + margin < length
+                stop = start + core + margin if more else length
+                span = _Span(index, max(0, start - margin), stop, reach * (start > 0), reach * more)
+                plan.append((core + 2 * margin, span))
+            continue
+        count = 1 if reach else max(1, round(length / usual))
         size = padded_length(-(-length // count), clip_samples)
         edges = (length * number // count for number in range(count + 1))
         plan += [(size, _Span(index, *span)) for span in itertools.pairwise(edges)]
@@ -61,7 +77,7 @@ def run_windows(
 
     def batches() -> Iterator[tuple[list[_Span], Any]]:
         bar = tqdm(plan, "Predicting", unit="clip", delay=2)
-        clips: Iterator[Any] = map_files(lambda item: (*item, read(*item[1])), bar)
+        clips: Iterator[Any] = map_files(lambda item: (*item, read(*item[1][:3])), bar)
         for size, group in itertools.groupby(clips, lambda clip: clip[0]):
             rows = 1 if len(plan) == 1 else max(1, budget // (size * frontend.channels))
             while batch := list(itertools.islice(group, rows)):
@@ -73,9 +89,9 @@ def run_windows(
         # The next batch is on the device while this one is decoded.
         for (spans, outputs), _ in itertools.pairwise(itertools.chain(batches(), [([], None)])):
             scores, frames = jax.device_get(outputs)
-            for row, (index, start, stop) in enumerate(spans):
-                edges = frontend.frame_edges(start, stop)
-                own = None if frames is None else frames[row, : len(edges) - 1]
+            for row, (index, start, stop, before, after) in enumerate(spans):
+                edges = frontend.frame_edges(start, stop)[before : -after or None]
+                own = None if frames is None else frames[row, before:][: len(edges) - 1]
                 yield index, Window(scores[row], own, edges)
 
     for index, group in itertools.groupby(windows(), lambda item: item[0]):

@@ -1,8 +1,12 @@
 """A run's folder, and `run.json`, which says what was trained."""
 
+import contextlib
 import dataclasses
 import json
 import platform
+import re
+import tempfile
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,15 +16,19 @@ from ml_collections import ConfigDict
 from acoustic_jax import __version__
 from acoustic_jax.config import as_config, completed
 from acoustic_jax.errors import UserError
-from acoustic_jax.files import atomic
+from acoustic_jax.files import Place, absolute, atomic, discard
+from acoustic_jax.remote import Copy, is_remote
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUN_FILE = "run.json"
 CHECKPOINTS = "checkpoints"
 METRICS_FILE = "metrics.jsonl"
 TENSORBOARD = "tensorboard"
 TUNING_FILE = "decoding.json"
+REPORT_FILE = "report.html"
 LOCK_FILE = ".lock"
+NAMES = (RUN_FILE, CHECKPOINTS, METRICS_FILE, TENSORBOARD, TUNING_FILE)
+_WHOLE = "commit_success.txt"  # Orbax's marker.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "soundfile")
 
 
@@ -44,6 +52,21 @@ class Run:
     format_version: int = FORMAT_VERSION
 
 
+@contextlib.contextmanager
+def on_disk(place: Place) -> Iterator[tuple[Path, Callable[[], None]]]:
+    """Yields a workdir's folder or a copy of it, and a function that uploads a copy's changes."""
+    if not is_remote(name := absolute(place)):
+        yield Path(name), lambda: None
+        return
+    with tempfile.TemporaryDirectory(prefix=re.sub(r"\W+", "-", name)[:100] + "-") as folder:
+        copy = Copy(name, Path(folder), _WHOLE)
+        copy.pull([file for file in copy.names() if file.partition("/")[0] in NAMES])
+        for path in list(copy.folder.glob(f"{CHECKPOINTS}/*/")):
+            if path.name.rpartition("-")[2].isdigit() and not (path / _WHOLE).exists():
+                discard(path)
+        yield copy.folder, copy.push
+
+
 def write_run(workdir: Path, run: Run) -> None:
     config = run.config.to_dict()
     root = Path(config["data"]["root"])
@@ -65,12 +88,19 @@ def read_run(workdir: Path) -> Run:
         record = json.loads(path.read_bytes())
         if (version := record["format_version"]) not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"format {version} needs a newer acoustic-jax")
-        config = completed(as_config(record["config"]), mirror="no")  # Format 1 lacks these keys.
+        config = completed(as_config(record["config"]), mirror="no")  # Older formats lack keys.
         config.data.root = config.data.root and str(workdir / config.data.root)
         classes, clips = tuple(record["classes"]), tuple(record["train_clips"])
         return Run(config, classes, record["clip_samples"], record["data_digest"], clips, version)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path}: cannot be read: {error}") from error
+
+
+def read_metrics(workdir: Path) -> list[dict[str, Any]]:
+    """A row for each epoch. A kill could leave half a line in formats 1 and 2."""
+    path = workdir / METRICS_FILE
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [json.loads(line) for line in lines if line.endswith("}")]
 
 
 def write_tuning(workdir: Path, step: int, tuning: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""A small counter that sums per-frame rates, from log-mels and a steered response.
+"""A counter that finds each vehicle, with its time, from log-mels and a steered response.
 
     acoustic-jax train --config counting_default --workdir runs/counter --config.data.root=loc1
 
@@ -14,8 +14,9 @@ from acoustic_jax.data import site
 def get_config() -> ConfigDict:
     config = counting_config()
     config.data.cache_features = True
+    config.data.simulation.update(clips=400, repeats=10, mismatch=4.0)
     config.features.update(
-        names=("log_mel", "steered_response"),
+        names=("log_mel", "weighted_response"),
         n_fft=512,
         hop=500,
         padding="same",
@@ -25,9 +26,13 @@ def get_config() -> ConfigDict:
         band_edges=(150.0, 800.0, 2000.0, 5000.0),
         n_angles=24,
     )
-    config.model.update({"name": "rate_counter", "width": 48, "dilations": (1, 2, 4, 8, 16, 1)})
-    config.loss.matching_weight = 1.0
-    config.optimizer.update(name="adamw", schedule="one_cycle", weight_decay=0.05)
-    config.optimizer.default_rates.update(scratch=3e-3, finetune=1e-3)
-    config.train.update(epochs=40, batch_size=8)
+    config.model.update(
+        name="vehicle_counter", width=48, dilations=(1, 2, 4, 8, 1), type_dilations=(1, 2, 4)
+    )
+    config.augment = {"gain": 3.0, "equaliser": 1.5, "decoys": 0.1, "coherence": 0.4}
+    config.loss.update(mse_weight=0.1, matching_weight=1.0, likelihood_weight=1.0)
+    config.decoding = {"tune": True}
+    config.optimizer.update(name="adamw", schedule="one_cycle", weight_decay=0.05, max_gradient=1.0)
+    config.optimizer.default_rates.update(scratch=1e-2, finetune=2e-3)
+    config.train.update(epochs=40, batch_size=8, min_clips=720)
     return config

@@ -4,6 +4,7 @@ from pathlib import Path
 import jax
 import pytest
 
+from acoustic_jax.cli.main import main
 from tests import helpers
 
 jax.config.update("jax_num_cpu_devices", 4)
@@ -18,7 +19,22 @@ def cache(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ACOUSTIC_JAX_CACHE", str(folder))
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled"))  # For subprocesses.
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
         yield folder
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command, and returns its output or its error."""
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        assert main([str(word) for word in words]) == status
+        output = capsys.readouterr()
+        return output.err if status else output.out
+
+    return run
 
 
 @pytest.fixture
@@ -48,7 +64,7 @@ def tones(tmp_path_factory):
 @pytest.fixture(scope="session")
 def counting_run(tmp_path_factory, site):
     workdir = tmp_path_factory.mktemp("counting_run")
-    helpers.train("counting_default", site, workdir, {"train.epochs": 3})
+    helpers.train("counting_default", site, workdir, helpers.COUNTING_RUN)
     return workdir
 
 

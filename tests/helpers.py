@@ -1,12 +1,12 @@
 """Small datasets and runs that many tests share."""
 
 import csv
-import json
 
 import jax
 import numpy as np
 import soundfile
 
+import acoustic_jax
 from acoustic_jax.config import load_config
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.site import Site
@@ -22,6 +22,25 @@ TINY_FRAMECNN = {
     "optimizer.learning_rate": 0.01,
 }
 TINY_CRNN = {"model.filters": (4, 4), "model.width": 8, "features.n_fft": 128}
+TINY_TAGGER = {
+    "model.filters": (4, 8),
+    "model.width": 16,
+    "model.dilations": (1,),
+    "train.min_clips": 0,
+}
+# What `train` overrides in the default models, unless a test sets it.
+QUICK = {
+    "counting_default": {
+        "model.width": 16,
+        "model.dilations": (1, 2),
+        "model.type_dilations": (1,),
+        "train.min_clips": 0,
+        "decoding.tune": False,
+    },
+    "scene_default": TINY_TAGGER,
+    "events_default": TINY_TAGGER,
+}
+COUNTING_RUN = {"train.epochs": 3, "decoding.tune": True}
 PITCHES = {"low": 300, "mid, steady": 1500, "high": 6000}
 
 
@@ -49,7 +68,7 @@ def make_tones(root, pitches=PITCHES):
 
 
 def train(name, root, workdir, overrides=None, devices=None):
-    config = load_config(name, {"data.root": str(root)} | (overrides or {}))
+    config = load_config(name, {"data.root": str(root)} | QUICK.get(name, {}) | (overrides or {}))
     return train_and_evaluate(config, workdir, devices or jax.devices()[:1])
 
 
@@ -71,8 +90,8 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
-def read_metrics(workdir):
-    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+def variables(workdir):
+    return jax.device_get(acoustic_jax.load(workdir).variables)
 
 
 def assert_trees_close(actual, expected, **tolerances):

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,17 +29,20 @@ def test_files_and_arrays_score_the_same(site, counting_run, tmp_path):
         predictor.predict([path], ["a", "b"])
 
 
-def test_a_long_recording_sums_its_windows(site, counting_run, tmp_path):
-    predictor, paths = acoustic_jax.load(counting_run), sorted((site / "val").iterdir())
+def test_a_counter_without_times_sums_a_long_recordings_windows(run, tmp_path):
+    workdir = Path(__file__).parent / "workdirs/format1"
+    predictor, paths = acoustic_jax.load(workdir), sorted((workdir / "site/train").iterdir())
     joined = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in paths])
-    soundfile.write(tmp_path / "long.flac", joined, 16_000)
+    soundfile.write(long := tmp_path / "long.flac", joined, 16_000)
     expected = sum(prediction.scores for prediction in predictor.predict(paths))
-    assert_allclose(predictor(tmp_path / "long.flac"), expected, rtol=1e-5)
+    assert_allclose(predictor(long), expected, rtol=1e-5)
+    words = "--workdir", workdir, "--out", tmp_path / "a", "--events", tmp_path / "b", long
+    assert "need a model that says when" in run("predict", *words, status=1)
 
 
 def test_many_lengths_compile_few_shapes_and_keep_their_order(counting_run, tmp_path):
     rng, predictor = np.random.default_rng(0), acoustic_jax.load(counting_run)
-    paths = [tmp_path / f"{length}.wav" for length in [5, *rng.integers(100, 300_000, 20)]]
+    paths = [tmp_path / f"{length}.wav" for length in [5, *rng.integers(100, 128_000, 20)]]
     for path in paths:
         soundfile.write(path, rng.normal(0, 0.01, (int(path.stem), 4)), 16_000)
     predict_step.clear_cache()

@@ -86,7 +86,7 @@ def test_a_missing_clip_predicts_nothing_and_a_repeated_row_counts_once(tmp_path
         ("a\t0\t1e12\tCar", "48 hours"),
         ("a\t0\tnan\tCar", "not a finite number"),
         ("a\tCar", "has no label"),
-        ("path,label\na,Car", "onset is not one of the columns"),
+        ("path,label\na,Car", "onset of a is missing"),
         ("b\t0\t1\tCar", "reference lacks: b"),
     ],
 )

@@ -12,9 +12,8 @@ import acoustic_jax
 from acoustic_jax.config import as_config, load_config, resolve
 from acoustic_jax.errors import UserError
 from acoustic_jax.training.loop import train_and_evaluate
-from acoustic_jax.training.setup import check_same_config
-from acoustic_jax.workdir import FORMAT_VERSION, Run, read_run, write_run
-from tests.helpers import read_metrics
+from acoustic_jax.training.store import check_same_config
+from acoustic_jax.workdir import FORMAT_VERSION, Run, read_metrics, read_run, write_run
 
 FORMAT_1 = Path(__file__).parent / "workdirs/format1"
 

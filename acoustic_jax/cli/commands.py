@@ -1,5 +1,6 @@
 """One function a command. Each imports only what it needs, as start-up time is the user's."""
 
+import contextlib
 import json
 import os
 from argparse import Namespace
@@ -8,15 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from acoustic_jax.cli.printing import format_metrics
-from acoustic_jax.errors import UserError
-from acoustic_jax.files import cache_dir, check_unused
+from acoustic_jax.errors import UserError, listing
+from acoustic_jax.files import atomic, cache_dir, check_unused
 
 
 def set_up_libraries() -> None:
     import absl.logging
     import jax
 
-    absl.logging.set_verbosity("error")  # TFDS warns that a dataset it has yet to build is absent.
+    # TFDS warns that a dataset it has yet to build is absent, and Orbax logs what it then raises.
+    absl.logging.set_verbosity("fatal")
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", os.fspath(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -53,15 +55,42 @@ def download(arguments: Namespace) -> None:
     get_archives(arguments.sources, arguments.out, arguments.api or ZENODO)
 
 
+def _config(arguments: Namespace) -> Any:
+    from acoustic_jax.config import load_config, override
+    from acoustic_jax.workdir import RUN_FILE, on_disk, read_run
+
+    workdir, _, name = arguments.config.rpartition("/")
+    if name != RUN_FILE:
+        return load_config(arguments.config, arguments.overrides)
+    with on_disk(workdir) as (folder, _):
+        config = read_run(folder).config
+    for key, value in arguments.overrides.items():
+        override(config, key, value)
+    return config
+
+
+def check(arguments: Namespace) -> None:
+    from acoustic_jax.checks import describe
+    from acoustic_jax.config import resolve
+
+    try:
+        print(describe(resolve(_config(arguments))))
+    except UserError as error:
+        raise UserError(error.describe(len(error.args))) from error
+
+
 def train(arguments: Namespace) -> None:
-    from acoustic_jax.config import load_config
+    config = _config(arguments)
+    peers = arguments.coordinator, arguments.processes, arguments.process_id
+    if peers.count(None) not in (0, 3) or (peers[0] and peers[2] >= peers[1]):
+        raise UserError("--coordinator goes with --processes N and a --process-id from 0 to N - 1")
 
-    config = load_config(arguments.config, arguments.overrides)
-
+    from acoustic_jax.training.cluster import joined
     from acoustic_jax.training.loop import train_and_evaluate
 
     set_up_libraries()
-    train_and_evaluate(config, arguments.workdir)
+    with joined(*peers) if arguments.distributed or peers[0] else contextlib.nullcontext():
+        train_and_evaluate(config, arguments.workdir)
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -73,7 +102,7 @@ def evaluate(arguments: Namespace) -> None:
 
 def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
-        raise UserError(f"{outputs[0]}: --out and --events must be two files")
+        raise UserError(f"{listing(outputs)}: each output must be another file")
     for out in outputs:
         if out.is_dir():
             raise UserError(f"{out}: is a folder; expected the file to write")
@@ -82,26 +111,61 @@ def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    from acoustic_jax.data.events import event_rows, write_audacity_labels
+    from acoustic_jax.data.events import write_audacity_labels
     from acoustic_jax.data.inputs import name_inputs
-    from acoustic_jax.data.tables import write_table
     from acoustic_jax.inference import Predictor
+    from acoustic_jax.tasks.counting import Counting
 
     clips, events, audacity = name_inputs(arguments.inputs), arguments.events, arguments.audacity
-    _check_outputs([arguments.out, *[events] * bool(events)], [*arguments.inputs, *clips.values()])
+    outputs = list(filter(None, [arguments.out, events, minutes := arguments.minutes]))
+    _check_outputs(outputs, [*arguments.inputs, *clips.values()])
     if audacity:
         check_unused(audacity)
     set_up_libraries()
     predictor = Predictor(arguments.workdir)
-    if (events or audacity) and not predictor.system.task.finds_events:
-        raise UserError(f"{arguments.workdir}: --events and --audacity need a model of events")
+    task = predictor.system.task
+    if (events or audacity or minutes) and not predictor.system.finds_events:
+        raise UserError(
+            f"{arguments.workdir}: --events, --audacity and --minutes need a model that says when "
+            "things happen, such as counting_default or events_default"
+        )
+    if minutes and not isinstance(task, Counting):
+        raise UserError(f"{arguments.workdir}: --minutes needs a counting model")
     predictions = predictor.predict(clips.values(), list(clips))
-    found = [(prediction.name, prediction.events) for prediction in predictions]
     if audacity:  # First, as the other files may be meant to go in its folder.
-        write_audacity_labels(audacity, found)
-    predictor.system.task.write(arguments.out, predictions)
+        write_audacity_labels(audacity, [(p.name, p.events) for p in predictions])
+    task.write(arguments.out, predictions)
     if events:
-        write_table(events, event_rows(found), "\t")
+        task.write_events(events, predictions)
+    if minutes and isinstance(task, Counting):
+        task.write_minutes(minutes, predictions)
+
+
+def export(arguments: Namespace) -> None:
+    from acoustic_jax import export
+    from acoustic_jax.inference import Predictor
+
+    _check_outputs([arguments.out], [])
+    predictor = Predictor(arguments.workdir)
+    if arguments.frames and not predictor.system.has_frame_scores:
+        raise UserError(f"{arguments.workdir}: its model has no scores for --frames")
+    exported = export.export(predictor, arguments.out, frames=arguments.frames)
+    rate, classes = predictor.system.frontend.sample_rate, ", ".join(predictor.classes)
+    print(f"Wrote {arguments.out}: from {exported.in_avals[0]} at {rate} Hz to {classes}.")
+
+
+def report(arguments: Namespace) -> None:
+    from acoustic_jax.report.page import render
+    from acoustic_jax.workdir import REPORT_FILE, on_disk
+
+    _check_outputs([arguments.out] if arguments.out else [], [])
+    set_up_libraries()
+    page, first = render(arguments.workdir, arguments.split, arguments.root), arguments.workdir[0]
+    with on_disk(first) as (folder, upload):
+        with atomic(arguments.out or folder / REPORT_FILE) as scratch:
+            scratch.write_text(page, "utf-8", "backslashreplace")
+        upload()
+    print(f"Wrote {arguments.out or f'{first}/{REPORT_FILE}'}.")
 
 
 def soundscapes(arguments: Namespace) -> None:

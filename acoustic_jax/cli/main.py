@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from acoustic_jax import __version__
-from acoustic_jax.errors import UserError
+from acoustic_jax.errors import UserError, exit_status
+from acoustic_jax.remote import is_remote
 
 _OVERRIDE = "--config."
 _TRAIN_HELP = """\
@@ -23,6 +24,10 @@ Counting configs also have:
 
 example:
   acoustic-jax train --config counting_default --workdir runs/a --config.data.root=site
+"""
+_CHECK_HELP = """\
+example:
+  acoustic-jax check --config scene_default --config.data.root=recordings
 """
 _DOWNLOAD_HELP = """\
 The names, all for non-commercial use:
@@ -42,7 +47,20 @@ read from the weights; set anything else that is not as published with --config.
 
 
 def _path(text: str) -> Path:
+    if is_remote(text):
+        raise argparse.ArgumentTypeError(f"must be on a disk, not at {text}")
     return Path(text).expanduser()
+
+
+def _workdir(text: str) -> Path | str:
+    return text if is_remote(text) else _path(text)
+
+
+def _address(text: str) -> str:
+    host, _, port = text.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise argparse.ArgumentTypeError(f"expected HOST:PORT, not {text}")
+    return text
 
 
 def _at_least(least: int) -> Callable[[str], int]:
@@ -79,8 +97,13 @@ def build_parser() -> argparse.ArgumentParser:
             add(f"--{split}", type=_at_least(least), default=default, metavar="N", help=text)
         add("--seed", type=_at_least(0), default=0, metavar="N", help="fixes them (%(default)s)")
 
+    def add_split(add: Callable[..., object]) -> None:
+        add("--split", metavar="NAME", help="train, val or test (default: test, or else val)")
+        add("--root", type=_path, metavar="DIR", help="the data, if not the run's own data.root")
+
     folder = {"type": _path, "metavar": "DIR"}
     file = {"type": _path, "metavar": "FILE", "required": True}
+    run = {"type": _workdir, "metavar": "DIR", "required": True, "help": "a run"}
     as_json = {"action": "store_true", "help": "print one JSON object, with null for undefined"}
 
     add = command("demo", "simulate a site, train a vehicle counter on it, and score it")
@@ -106,26 +129,42 @@ def build_parser() -> argparse.ArgumentParser:
     add("--out", **folder, required=True, help="gets a folder for each")
     add("--api", metavar="URL", help="a mirror of https://zenodo.org/api")
 
-    add = command("train", "train a model; the same command again resumes it", _TRAIN_HELP)
-    add(
-        "--config",
-        required=True,
-        help="counting_default, counting_baseline, counting_matching, scene_framecnn, "
-        "events_framecnn, scene_mlp, events_mlp, or an ml_collections file; "
-        "add :VARIANT for one of its variants",
+    configs = (
+        "counting_default, counting_baseline, counting_matching, scene_default, scene_framecnn, "
+        "scene_mlp, events_default, events_framecnn, events_mlp, an ml_collections file, or a "
+        "workdir's run.json; add :VARIANT for one of its variants"
     )
-    add("--workdir", **folder, required=True, help="for the checkpoints, metrics and config")
+    add = command("check", "read a dataset as `train` would, and list every fault", _CHECK_HELP)
+    add("--config", required=True, help=configs)
+
+    add = command("train", "train a model; the same command again resumes it", _TRAIN_HELP)
+    add("--config", required=True, help=configs)
+    add("--workdir", **run | {"help": "for the checkpoints, metrics and config; may be on gs://"})
+    add("--distributed", action="store_true", help="join the processes of a SLURM job or TPU pod")
+    add("--coordinator", type=_address, metavar="HOST:PORT", help="or join process 0 there")
+    add("--processes", type=_at_least(1), metavar="N", help="with --coordinator: how many")
+    add("--process-id", type=_at_least(0), metavar="K", help="with --coordinator: this one")
 
     add = command("evaluate", "score a run's best checkpoint on labelled data")
-    add("--workdir", **folder, required=True, help="a run")
-    add("--split", metavar="NAME", help="train, val or test (default: test if labelled, else val)")
-    add("--root", **folder, help="the data, if not the run's own data.root")
+    add("--workdir", **run)
+    add_split(add)
     add("--json", **as_json)
 
+    add = command("report", "write a run's curves, metrics and examples as one HTML page")
+    add("--workdir", **run | {"help": "a run, or several to compare"}, nargs="+", action="extend")
+    add_split(add)
+    add("--out", type=_path, metavar="FILE", help="(default: report.html in the first workdir)")
+
+    add = command("export", "write a run's best checkpoint as a jax.export file")
+    add("--workdir", **run)
+    add("--out", **file, help="for `jax.export.deserialize`, on a CPU, CUDA or TPU")
+    add("--frames", action="store_true", help="return each frame's scores beside the clip's")
+
     add = command("predict", "write a run's counts, scenes or tags for audio files")
-    add("--workdir", **folder, required=True, help="a run")
+    add("--workdir", **run)
     add("--out", **file, help="the predictions, in the challenge's format")
-    add("--events", type=_path, metavar="FILE", help="also each event's onset and offset")
+    add("--events", type=_path, metavar="FILE", help="also each vehicle's or event's time")
+    add("--minutes", type=_path, metavar="FILE", help="also each minute's counts, with intervals")
     add("--audacity", **folder, help="a new folder, for each recording's events as a label track")
     add(
         "inputs",
@@ -140,7 +179,7 @@ def build_parser() -> argparse.ArgumentParser:
     add(
         "--task",
         required=True,
-        choices=["counting", "scene", "tagging", "detection"],
+        choices=["counting", "vehicles", "scene", "tagging", "detection"],
         help="what the files hold",
     )
     add("--reference", **file, help="the true labels, such as val.csv or manifest.csv")
@@ -161,7 +200,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(
         "export-torch", "write a run's best weights as a PyTorch state dict (needs torch)"
     )
-    add("--workdir", **folder, required=True, help="a run of a CRNN or FrameCNN")
+    add("--workdir", **run | {"help": "a run of a CRNN or FrameCNN"})
     add("--out", **file, help="a new file, for `torch.load`")
     return parser
 
@@ -190,19 +229,21 @@ def run_command(name: str, command: Callable[[], None]) -> int:
     logger.propagate = False
     try:
         command()
+    except BrokenPipeError:  # As after `| head`.
+        return 1
     except (UserError, OSError) as error:
         print(f"{name}: error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as error:
         print(f"{name}: interrupted", file=sys.stderr)
-        return 130
+        return exit_status(error)
     finally:
         logger.removeHandler(handler)
     return 0
 
 
 def _dispatch(argv: Sequence[str]) -> None:
-    configurable = bool(argv) and argv[0] in ("train", "import-torch")
+    configurable = bool(argv) and argv[0] in ("check", "train", "import-torch")
     rest, overrides = _take_overrides(argv) if configurable else (argv, {})
     arguments = build_parser().parse_args(rest, argparse.Namespace(overrides=overrides))
     from acoustic_jax.cli import commands

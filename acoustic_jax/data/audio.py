@@ -4,20 +4,22 @@ import dataclasses
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path, PurePath
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import soundfile
 import soxr
 from jaxtyping import Float, Real
+from tqdm import tqdm
 
-from acoustic_jax.errors import UserError, listing
+from acoustic_jax.errors import UserError, all_faults, carrying_on, fault
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".w64", ".rf64")
 MAX_HOURS = 48
+SAMPLE_RATES = range(100, 2_000_001)
 _MAX_AMPLITUDE = 1e10  # Far above unscaled PCM, and far below where powers overflow float32.
 # libsndfile opens these kinds of truncated file as shorter ones, and says so only in its log.
 _SHORT_CHUNK = re.compile(r"(?:data|SSND|riff|Riff size) : (\d+) \(should be (\d+)\)")
@@ -57,9 +59,9 @@ def check_channels(name: object, found: int, wanted: int) -> None:
         raise UserError(f"{name}: has {found} channel(s), but the model takes {wanted}")
 
 
-def open_audio(path: Path, sample_rate: int, channels: int) -> AudioFile:
-    """Checks a file's header against what the model takes."""
-    if not path.is_file():
+def read_header(path: Path) -> Any:
+    """A `soundfile.info` that is sound, and within the limits."""
+    if not os.path.isfile(path):  # noqa: PTH113 - It takes a name of any length.
         raise UserError(f"{path}: no such file")
     try:
         info = soundfile.info(os.fsencode(path) if os.name == "posix" else path)
@@ -75,6 +77,15 @@ def open_audio(path: Path, sample_rate: int, channels: int) -> AudioFile:
         raise UserError(f"{path}: has no samples")
     if info.duration > MAX_HOURS * 3600:
         raise UserError(f"{path}: its header gives no length, or over {MAX_HOURS} hours")
+    if info.samplerate not in SAMPLE_RATES:
+        limits = f"{SAMPLE_RATES[0]} to {SAMPLE_RATES[-1]}"
+        raise UserError(f"{path}: its rate is {info.samplerate} Hz; expected {limits}")
+    return info
+
+
+def open_audio(path: Path, sample_rate: int, channels: int) -> AudioFile:
+    """Checks a file's header against what the model takes."""
+    info = read_header(path)
     check_channels(path, info.channels, channels)
     unchanged = (info.samplerate, info.channels, info.subtype) == (sample_rate, channels, "PCM_16")
     length = max(1, round(info.frames * sample_rate / info.samplerate))
@@ -117,6 +128,17 @@ def read_audio(
     return result
 
 
+def read_blocks(audio: AudioFile) -> Iterator[Float[np.ndarray, "channels time"]]:
+    step = 60 * audio.sample_rate
+    for start in range(0, audio.length, step):
+        yield read_audio(audio, start, min(start + step, audio.length))
+
+
+def decode(audio: AudioFile) -> None:
+    """Finds the faults that a header does not show."""
+    deque(read_blocks(audio), 0)
+
+
 def is_clutter(path: PurePath) -> bool:
     """Whether a relative path is a hidden file, or one of macOS's leftovers."""
     return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
@@ -150,7 +172,7 @@ def map_files(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
             try:
                 result = pending.popleft().result()
             except UserError as error:
-                faults[str(error)] = None
+                faults.update(dict.fromkeys(error.args))
             else:
                 if not faults:
                     yield result
@@ -161,20 +183,32 @@ def map_files(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
             yield from drain(2 * workers)
         yield from drain(0)
     if faults:
-        heading = f"{len(faults)} files cannot be used:\n  " if len(faults) > 1 else ""
-        raise UserError(heading + listing(faults, 50, "\n  "))
+        raise UserError(*faults)
 
 
-def open_all(paths: list[Path], sample_rate: int, channels: int) -> list[AudioFile]:
+def open_each(paths: Iterable[Path], sample_rate: int, channels: int) -> list[AudioFile]:
+    """The files whose headers are sound. Each of the others is a `fault`."""
+
+    def attempt(path: Path) -> AudioFile | UserError:
+        try:
+            return open_audio(path, sample_rate, channels)
+        except UserError as error:
+            return error
+
+    results = list(map_files(attempt, paths))
+    fault(*(str(result) for result in results if isinstance(result, UserError)))
+    return [result for result in results if isinstance(result, AudioFile)]
+
+
+def decode_each(files: Sequence[AudioFile]) -> None:
+    with carrying_on():
+        deque(map_files(decode, tqdm(files, "Checking", unit="clip", delay=2)), 0)
+
+
+def open_all(paths: Iterable[Path], sample_rate: int, channels: int) -> list[AudioFile]:
     """Opens every file. If a header is bad, decodes the others too, to name every fault at once."""
-
-    def decode(path: Path) -> None:
-        audio, step = open_audio(path, sample_rate, channels), 60 * sample_rate
-        for start in range(0, audio.length, step):
-            read_audio(audio, start, min(start + step, audio.length))
-
-    try:
-        return list(map_files(lambda path: open_audio(path, sample_rate, channels), paths))
-    except UserError:
-        list(map_files(decode, paths))
-        raise
+    with all_faults() as faults:
+        files = open_each(paths, sample_rate, channels)
+        if faults:
+            decode_each(files)
+    return files

@@ -19,7 +19,8 @@ class Batch(NamedTuple):
     """Rows past the last clip are padding, and have length 0.
 
     Attributes:
-      inputs: the samples `[batch, channels, time]`, or a tuple of a frontend's features.
+      inputs: the samples `[batch, channels, time]`, or a tuple of a frontend's features. With
+        several processes, each may have its own rows alone.
       lengths: each clip's samples, `[batch]`.
       targets: `[batch, classes]`.
     """

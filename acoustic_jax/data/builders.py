@@ -1,12 +1,11 @@
 """TFDS builders, which decode a corpus once into records that can be read in any order."""
 
 import contextlib
-import dataclasses
 import functools
 import io
 import os
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import filelock
@@ -16,14 +15,15 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm import tqdm
 
 from acoustic_jax import __version__
-from acoustic_jax.data.audio import AudioFile, lossless_dtype, map_files, open_all, read_audio
-from acoustic_jax.data.batch import Record, pad_time, padded_length
-from acoustic_jax.data.corpus import Corpus, digest
-from acoustic_jax.errors import UserError, listing
+from acoustic_jax.data.audio import AudioFile, decode, lossless_dtype, map_files, read_audio
+from acoustic_jax.data.batch import Record, padded_length
+from acoustic_jax.data.corpus import Clip, Corpus, digest
+from acoustic_jax.errors import named_failure
 from acoustic_jax.features.frontend import Frontend
-from acoustic_jax.files import cache_dir
+from acoustic_jax.files import atomic, cache_dir, cache_url, discard
+from acoustic_jax.remote import Copy
 
-MAX_TRAINING_SECONDS = 600
+_WHOLE = "dataset_info.json"
 
 
 class _LocalInfo(tfds.core.DatasetInfo):
@@ -42,7 +42,7 @@ class _UncompressedWriter:
 
 
 class ClipBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Stores clips in order, in the one TFDS split `clips`, which every fold shares.
+    """Stores the clips outside the test split in order, in one TFDS split that every fold shares.
 
     An example has `name`, `target`, and `inputs`: the samples, or each of the frontend's features,
     as `[channels, time, ...]`. A `GeneratorBasedBuilder` would sort the examples in memory.
@@ -53,15 +53,17 @@ class ClipBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
     def __init__(
         self,
         corpus: Corpus,
-        files: Sequence[AudioFile],
+        files: Mapping[str, AudioFile],
         frontend: Frontend,
         store_features: bool,
         data_dir: os.PathLike[str],
     ) -> None:
         self.corpus, self.files = corpus, files
         self.frontend, self.store_features = frontend, store_features
-        self.dtype = lossless_dtype(files)
-        self.usual_length = int(np.quantile([file.length for file in files], 0.9, method="higher"))
+        self.stored = [clip for clip in corpus.clips if clip.part != "test"]
+        stored = [files[clip.name] for clip in self.stored]
+        self.dtype = lossless_dtype(stored)
+        self.usual_length = int(np.quantile([file.length for file in stored], 0.9, method="higher"))
         super().__init__(data_dir=data_dir, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -85,18 +87,20 @@ class ClipBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Any]]:
         return {"clips": [self._examples]}
 
-    def _inputs(self, file: AudioFile) -> Sequence[np.ndarray]:
+    def _inputs(self, clip: Clip) -> Sequence[np.ndarray]:
+        file = self.files[clip.name]
+        if clip.part == "test":  # So that its faults are named with the others, before training.
+            decode(file)
+            return []
         samples = read_audio(file, dtype=self.dtype)
         if not self.store_features:
             return [samples]
-        batch = pad_time([samples], 1, padded_length(file.length, self.usual_length))
-        frames = self.frontend.num_frames(file.length)
-        return [np.asarray(x)[0, :, :frames] for x in self.frontend(batch)]
+        return self.frontend.of_clip(samples, padded_length(file.length, self.usual_length))
 
     def _examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        inputs = map_files(self._inputs, tqdm(self.files, "Preparing", unit="clip"))
-        for index, arrays in enumerate(inputs):
-            clip = self.corpus.clips[index]
+        inputs = map_files(self._inputs, tqdm(self.corpus.clips, "Preparing", unit="clip"))
+        for index, arrays in enumerate(filter(None, inputs)):
+            clip = self.stored[index]
             example = {
                 "name": clip.name,
                 "target": np.array(clip.target, np.float32),
@@ -135,29 +139,49 @@ def _read(source: Any, index: int) -> tuple[np.ndarray, ...]:
     return tuple(inputs[str(number)] for number in range(len(inputs)))
 
 
-def prepare(corpus: Corpus, frontend: Frontend, store_features: bool) -> dict[str, Record]:
-    """Returns the clips outside the test split by name, building the prepared copy if needed."""
-    corpus = dataclasses.replace(corpus, clips=tuple(c for c in corpus.clips if c.part != "test"))
-    paths = [corpus.root / clip.name for clip in corpus.clips]
-    files = open_all(paths, frontend.sample_rate, frontend.channels)
-    if long := [f.path for f in files if f.length > MAX_TRAINING_SECONDS * f.sample_rate]:
-        raise UserError(f"cut these to {MAX_TRAINING_SECONDS} s or less to train: {listing(long)}")
+def version_of(corpus: Corpus) -> str:
+    """Changes with any label or file."""
+    stats = ((corpus.root / clip.name).stat() for clip in corpus.clips)
+    stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
+    return digest((__version__, corpus.classes, corpus.clips, stamps))
 
+
+def _build(make: Callable[[Path], ClipBuilder], path: Path) -> None:
+    """Fetches a copy from the cache's bucket, or else makes one, which the bucket then gets."""
+    url = cache_url()
+    with atomic(path) as scratch:
+        copy = url and Copy(f"{url}/{path.relative_to(cache_dir()).as_posix()}", scratch, _WHOLE)
+        names = copy.names() if copy else []
+        if copy and any(name.endswith(_WHOLE) for name in names):
+            return copy.pull(names)
+        # TFDS announces a download.
+        with named_failure(f"{path}: cannot be written"), contextlib.redirect_stdout(io.StringIO()):
+            config = tfds.download.DownloadConfig(try_download_gcs=False)
+            make(scratch).download_and_prepare(download_config=config)
+        if copy:
+            copy.push()
+
+
+def prepare(
+    corpus: Corpus,
+    files: Mapping[str, AudioFile],
+    frontend: Frontend,
+    store_features: bool,
+    version: str,
+) -> dict[str, Record]:
+    """Returns the clips outside the test split by name, building the prepared copy if needed."""
+    make = functools.partial(_BUILDERS[corpus.layout], corpus, files, frontend, store_features)
     form = frontend if store_features else (frontend.sample_rate, frontend.channels)
     folder = cache_dir() / "datasets" / digest((str(corpus.root), corpus.layout, form))
-    stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in (path.stat() for path in paths)]
-    copy = folder / digest((__version__, corpus.classes, corpus.clips, stamps))
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
-        builder = _BUILDERS[corpus.layout](corpus, files, frontend, store_features, copy)
-        if not builder.is_prepared():
-            shutil.rmtree(folder)  # Stale and unfinished copies.
-            with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download.
-                config = tfds.download.DownloadConfig(try_download_gcs=False)
-                builder.download_and_prepare(download_config=config)
+        if not (folder / version).exists():
+            discard(folder)  # Stale and unfinished copies.
+            _build(make, folder / version)
+        builder = make(folder / version)
         source = builder.as_data_source("clips")
         source[0]  # Opens the file now, so that a later rebuild cannot take it from this run.
     return {
-        clip.name: Record(functools.partial(_read, source, index), file.length, clip.target)
-        for index, (clip, file) in enumerate(zip(corpus.clips, files, strict=True))
+        name: Record(functools.partial(_read, source, index), files[name].length, target)
+        for index, (name, target) in enumerate((clip.name, clip.target) for clip in builder.stored)
     }

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 
 from acoustic_jax.data.events import Event
-from acoustic_jax.errors import UserError, listing
+from acoustic_jax.errors import UserError, fault, listing
 
 SPLITS = ("train", "val", "test")
 NO_FOLD = -1  # As `data.fold`: train on every fold.
@@ -61,12 +61,8 @@ class Corpus:
         parts = collections.defaultdict(set)
         for clip, part in placed:
             parts[clip.recording].add(part)
-        leaks = [f"{key} ({', '.join(sorted(at))})" for key, at in parts.items() if len(at) > 1]
-        if leaks:
-            raise UserError(
-                f"{self.root}: a recording must stay in one split or fold, or scores are inflated: "
-                + listing(leaks)
-            )
+        rule = f"{self.root}: a recording must stay in one split or fold, or scores are inflated"
+        fault(*(f"{rule}: {k} ({', '.join(sorted(at))})" for k, at in parts.items() if len(at) > 1))
 
     @property
     def folds(self) -> list[int]:

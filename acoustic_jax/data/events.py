@@ -10,7 +10,7 @@ import numpy as np
 
 from acoustic_jax.data.audio import MAX_HOURS
 from acoustic_jax.data.tables import Row, canonical, label_cell, path_cell, read_table, write_table
-from acoustic_jax.errors import UserError
+from acoustic_jax.errors import UserError, fault
 from acoustic_jax.files import atomic
 from acoustic_jax.metrics.detection import Timeline
 
@@ -33,8 +33,8 @@ def listed_name(path: str) -> str:
 
 def read_event(row: Row) -> Event:
     onset, offset = row.number("onset"), row.number("offset")
-    if not 0 <= onset <= offset <= MAX_HOURS * 3600:
-        raise UserError(
+    if onset < 0 or offset < onset or offset > MAX_HOURS * 3600:
+        fault(
             f"{row.where}: the event runs from {onset:g} to {offset:g} s; expected an onset from 0 "
             f"and an offset from there to {MAX_HOURS} hours"
         )
@@ -49,7 +49,7 @@ def _labelled_rows(path: Path) -> dict[str, list[Row]]:
         if row.label:
             rows.append(row)
         elif row.cells.get("onset") or row.cells.get("offset"):
-            raise UserError(f"{row.where}: has no label; expected {', '.join(COLUMNS)}")
+            fault(f"{row.where}: has no label; expected {', '.join(COLUMNS)}")
     return clips
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from acoustic_jax.data.corpus import Clip, Corpus
 from acoustic_jax.data.events import Event, read_event
-from acoustic_jax.data.tables import Row, canonical, read_table, spellings, target_of
-from acoustic_jax.errors import UserError, choose
+from acoustic_jax.data.tables import Row, canonical, check_size, read_table, spellings, target_of
+from acoustic_jax.errors import UserError, carrying_on, choose, fault
 
 _SPLITS = {
     "train": "train",
@@ -24,7 +24,7 @@ def _part(row: Row) -> str:
     if row.cells.get("fold") and row.cells.get("split"):
         raise UserError(f"{row.where}: has both a fold and a split; keep one of the two columns")
     if "fold" in row.cells and not row.cells.get("split"):
-        number = re.fullmatch(r"(?:fold ?)?(\d+)(?:[.,]0*)?", row.text("fold").casefold())
+        number = re.fullmatch(r"(?:fold ?)?(\d{1,9})(?:[.,]0*)?", row.text("fold").casefold())
         if not number:
             raise UserError(f"{row.where}: fold is {row.text('fold')!r}, not a whole number")
         return f"fold{int(number[1])}"
@@ -51,14 +51,17 @@ def read_manifest(root: Path) -> Corpus:
     by_clip: dict[str, list[Row]] = {}
     places: dict[str, tuple[str, str]] = {}
     for row in rows:
-        place = _part(row), canonical(row.cells.get("recording", "")) or row.path
+        place = places.get(row.path, ("train", row.path))  # So that its audio is still checked.
+        with carrying_on():
+            place = _part(row), canonical(row.cells.get("recording", "")) or row.path
         if places.setdefault(row.path, place) != place:
-            raise UserError(
+            fault(
                 f"{row.where}: {row.path} was listed before with another fold, split or recording"
             )
         by_clip.setdefault(row.path, []).append(row)
     if not (classes := spellings(row.label for row in rows if row.label)):
         raise UserError(f"{path}: no labelled rows")
+    check_size(path, len(by_clip), len(classes))
     clips = tuple(
         Clip(name, target_of((row.label for row in own), classes), *places[name], _events(own))
         for name, own in sorted(by_clip.items())

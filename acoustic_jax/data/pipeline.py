@@ -21,30 +21,42 @@ class Batcher:
       rows: the rows of every batch: `batch_size`, rounded up so that the devices share it evenly.
       lengths: the lengths in samples that a batch may be padded to, in rising order.
       frontend: what made the records, if they hold features and not samples.
+      own: the rows whose inputs this process reads. It has every row's length and target.
     """
 
     batch_size: int
     rows: int
     lengths: tuple[int, ...]
     frontend: Frontend | None
+    own: range
 
     @classmethod
     def fit(
-        cls, records: Sequence[Record], batch_size: int, devices: int, frontend: Frontend | None
+        cls,
+        records: Sequence[Record],
+        batch_size: int,
+        devices: int,
+        frontend: Frontend | None,
+        own_devices: range,
     ) -> "Batcher":
         """Allows two lengths, so that a few long clips neither pad nor recompile every batch."""
         usual, longest = np.quantile(
             [r.length for r in records], [0.99, 1], method="lower"
         ).tolist()
         lengths = (usual, longest) if longest > 1.1 * usual else (longest,)
-        return cls(batch_size, padded_rows(batch_size, devices), lengths, frontend)
+        rows = padded_rows(batch_size, devices)
+        own = range(own_devices.start * rows // devices, own_devices.stop * rows // devices)
+        return cls(batch_size, rows, lengths, frontend, own)
 
     def collate(self, records: Sequence[Record]) -> Batch:
         lengths = [record.length for record in records]
         size = next(length for length in self.lengths if length >= max(lengths))
         size = self.frontend.num_frames(size) if self.frontend else size
-        streams = zip(*map_files(lambda record: record.read(), records), strict=True)
-        inputs = tuple(pad_time(stream, self.rows, size) for stream in streams)
+        clips = list(
+            map_files(lambda record: record.read(), records[self.own.start : self.own.stop])
+        )
+        clips = clips or [tuple(x[:, :0] for x in records[0].read())]  # Padding needs the shapes.
+        inputs = tuple(pad_time(x, len(self.own), size) for x in zip(*clips, strict=True))
         return Batch(
             inputs if self.frontend else inputs[0],
             pad_rows(lengths, self.rows, np.int32),

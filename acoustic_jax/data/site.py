@@ -1,28 +1,40 @@
 """The layout of a DCASE 2024 Task 10 site."""
 
-import collections
 from pathlib import Path
 
 from acoustic_jax.data.corpus import SPLITS, Clip, Corpus
-from acoustic_jax.data.tables import read_table
-from acoustic_jax.errors import UserError, listing
+from acoustic_jax.data.tables import canonical, read_table
+from acoustic_jax.errors import UserError, carrying_on, choose, fault
 
 LABELS = ("car_left", "car_right", "cv_left", "cv_right")
 OPPOSITES = (1, 0, 3, 2)  # For each label, the one of the other direction.
+MAX_COUNT = 10**6
 SAMPLE_RATE = 16_000
 MICROPHONES = (0.12, 0.04, -0.04, -0.12)  # Along the road, in m. `left` reaches the first first.
 
 
 def read_counts(path: Path, *, predicted: bool = False) -> dict[str, tuple[float, ...]]:
     """Reads an index or a predictions file: each clip's counts, in the order of `LABELS`."""
-    rows = read_table(path, ("path", *LABELS))
-    names = collections.Counter(row.path for row in rows)
-    if repeated := [name for name, times in names.items() if times > 1]:
-        raise UserError(f"{path}: clips listed more than once: {listing(repeated)}")
-    counts = {row.path: tuple(row.number(label) for label in LABELS) for row in rows}
-    if not predicted and (negative := [name for name, row in counts.items() if min(row) < 0]):
-        raise UserError(f"{path}: negative counts for {listing(negative)}")
+    counts: dict[str, tuple[float, ...]] = {}
+    for row in read_table(path, ("path", *LABELS)):
+        if row.path in counts:
+            fault(f"{row.where}: listed more than once: {row.path}")
+        counts[row.path] = tuple(row.number(label) for label in LABELS)
+        if not predicted and any(x < 0 or x > MAX_COUNT for x in counts[row.path]):
+            fault(f"{row.where}: a count of {row.path} is negative, or over {MAX_COUNT:,}")
     return counts
+
+
+def read_vehicles(path: Path) -> dict[str, list[tuple[float, str]]]:
+    """Each clip's vehicles, as times and labels. Those whose `counted` is 0 are left out."""
+    clips: dict[str, list[tuple[float, str]]] = {}
+    for row in read_table(path, ("path", "time", "label")):
+        label = "_".join(canonical(row.label).split())
+        choose(dict.fromkeys(LABELS), label, f"{row.where}: label")
+        vehicles = clips.setdefault(row.path, [])
+        if "counted" not in row.cells or row.number("counted"):
+            vehicles.append((row.number("time"), label))
+    return clips
 
 
 def has_index(root: Path) -> bool:
@@ -41,9 +53,9 @@ def read_site(root: Path) -> Corpus:
         index = root / f"{split}.csv"
         if not index.exists():
             continue
-        if split == "test" and not any(
-            row.cells.get(label) for row in read_table(index, ("path",)) for label in LABELS
-        ):
-            continue
-        clips += [Clip(name, row, split, name) for name, row in read_counts(index).items()]
+        with carrying_on():
+            if split != "test" or any(
+                row.cells.get(label) for row in read_table(index, ("path",)) for label in LABELS
+            ):
+                clips += [Clip(name, row, split, name) for name, row in read_counts(index).items()]
     return Corpus("dcase2024_site", root, LABELS, tuple(clips))

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import charset_normalizer
 
-from acoustic_jax.errors import UserError, listing
+from acoustic_jax.errors import UserError, fault, listing
 from acoustic_jax.files import atomic
 
 MAX_BYTES = 2**28
+MAX_TARGETS = 10**8
 _DELIMITERS = "\t;,|"
 _MAX_TITLE_ROWS = 20
 _SYNONYMS = {
@@ -39,19 +40,22 @@ class Row:
 
     def text(self, column: str) -> str:
         if not self.cells.get(column):
-            fault = "is empty" if column in self.cells else "is not one of the columns"
-            raise UserError(f"{self.where}: {column} {fault}")
+            cause = "is empty" if column in self.cells else "is not one of the columns"
+            raise UserError(f"{self.where}: {column} {cause}")
         return self.cells[column]
 
     def number(self, column: str) -> float:
-        text = self.text(column)
+        """NaN after a `fault`."""
+        text = self.cells.get(column, "")
         try:
             value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
             clip = f" of {self.cells['path']}" if self.cells.get("path") else ""
-            raise UserError(f"{self.where}: {column}{clip} is {text!r}, not a finite number")
+            cause = f"{text!r}, not a finite number" if text else "missing"
+            fault(f"{self.where}: {column}{clip} is {cause}")
+            return math.nan
         return value
 
     @property
@@ -79,10 +83,18 @@ def spellings(labels: Iterable[str]) -> dict[str, str]:
     return dict(sorted(first.items()))
 
 
+def check_size(path: Path, clips: int, classes: int) -> None:
+    if clips * classes > MAX_TARGETS:
+        raise UserError(
+            f"{path}: {clips} clips times {classes} labels is over the limit of {MAX_TARGETS:,}; "
+            "does the label column hold something else?"
+        )
+
+
 def target_of(labels: Iterable[str], classes: Iterable[str]) -> tuple[float, ...]:
     """For each canonical class, 1 if it is among the labels."""
     keys = set(map(canonical, labels))
-    return tuple(float(key in keys) for key in classes)
+    return tuple(1.0 if key in keys else 0.0 for key in classes)
 
 
 def _column_name(cell: str) -> str:
@@ -155,16 +167,19 @@ def read_table(path: Path, required: Sequence[str], *, headerless: Sequence[str]
     for line, cells in _split(path, text, delimiter):
         if line <= header_line or (header_line and [_column_name(c) for c in cells] == names):
             continue
-        if any(cells[len(names) :]):
-            raise UserError(
-                f"{path}, line {line}: {len(cells)} cells under {len(names)} columns; "
-                f"put a cell that contains {delimiter!r} in double quotes"
-            )
         cells += [""] * (len(names) - len(cells))
         row = Row(f"{path}, line {line}", dict(zip(names, cells, strict=False)))
-        if "\n" in row.cells.get("path", "") + row.label:
-            raise UserError(f"{row.where}: a path or label runs over lines; is a quote left open?")
-        rows.append(row)
+        if any(cells[len(names) :]):
+            fault(
+                f"{row.where}: {len(cells)} cells under {len(names)} columns; "
+                f"put a cell that contains {delimiter!r} in double quotes"
+            )
+        elif "\n" in row.cells.get("path", "") + row.label:
+            fault(f"{row.where}: a path or label runs over lines; is a quote left open?")
+        elif row.cells.get("path") == "":
+            fault(f"{row.where}: path is empty")
+        else:
+            rows.append(row)
     return rows
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from acoustic_jax.data.audio import find_audio
 from acoustic_jax.data.corpus import Clip, Corpus
 from acoustic_jax.data.events import Event, listed_name, read_events, read_tags
-from acoustic_jax.data.tables import spellings, target_of
+from acoustic_jax.data.tables import check_size, spellings, target_of
 from acoustic_jax.errors import UserError
 
 _VIDEO_ID = 11  # Characters.
@@ -34,6 +34,7 @@ def read_task4(root: Path) -> Corpus:
     classes = spellings(
         label for part in tags.values() for found in part.values() for label in found
     )
+    check_size(root, sum(map(len, tags.values())), len(classes))
     files = {listed_name(p.name): p.relative_to(root).as_posix() for p in find_audio(root)}
     clips: list[Clip] = []
     absent: list[Clip] = []

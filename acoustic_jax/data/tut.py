@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from acoustic_jax.data.corpus import Clip, Corpus
-from acoustic_jax.data.tables import Row, canonical, read_table, spellings, target_of
-from acoustic_jax.errors import UserError, listing
+from acoustic_jax.data.tables import Row, canonical, check_size, read_table, spellings, target_of
+from acoustic_jax.errors import carrying_on, fault
 
 _SETUP = "evaluation_setup"
 
@@ -18,18 +18,19 @@ def read_scenes(path: Path, *, predicted: bool = False) -> dict[str, Row]:
     """Each clip's row, from a manifest or TUT's own format. Only a prediction may lack a label."""
     rows: dict[str, Row] = {}
     for row in read_table(path, ("path", "label"), headerless=("path", "label", "recording")):
-        if not predicted:
-            row.text("label")
-        if canonical(rows.setdefault(row.path, row).label) != canonical(row.label):
-            raise UserError(f"{row.where}: {row.path} was listed before with another label")
+        if not predicted and not row.label:
+            fault(f"{row.where}: label is empty")
+        elif canonical(rows.setdefault(row.path, row).label) != canonical(row.label):
+            fault(f"{row.where}: {row.path} was listed before with another label")
     return rows
 
 
 def _fold(root: Path, number: int, known: dict[str, Row]) -> tuple[frozenset[str], frozenset[str]]:
     def names(path: Path) -> frozenset[str]:
-        listed = read_scenes(path)
-        if unknown := [name for name in listed if name not in known]:
-            raise UserError(f"{path}: clips that meta.txt lacks: {listing(unknown)}")
+        listed = {}
+        with carrying_on():
+            listed = read_scenes(path)
+        fault(*(f"{path}: a clip that meta.txt lacks: {x}" for x in listed if x not in known))
         return frozenset(listed)
 
     train, test = (root / _SETUP / f"fold{number}_{name}.txt" for name in ("train", "evaluate"))
@@ -42,6 +43,7 @@ def read_tut(root: Path) -> Corpus:
     part, index = ("test", evaluation) if evaluation.exists() else ("train", root / "meta.txt")
     rows = read_scenes(index)
     classes = spellings(row.label for row in rows.values())
+    check_size(index, len(rows), len(classes))
     clips = tuple(
         Clip(name, target_of([row.label], classes), part, row.cells.get("recording") or name)
         for name, row in rows.items()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Real
 
-from acoustic_jax.errors import choose
+from acoustic_jax.errors import UserError, choose
 from acoustic_jax.features import spatial, spectral
 from acoustic_jax.features.framing import Framing, Spectrum, map_spectrum
 
@@ -43,6 +43,11 @@ class Frontend:
     def framing(self) -> Framing:
         return Framing(self.n_fft, self.hop, self.padding, self.window, self.window_length)
 
+    @property
+    def stride(self) -> int:
+        """Samples from one frame to the next."""
+        return self.hop * self.pool
+
     def num_frames(self, samples: Any) -> Any:
         """The frames that this many samples fill (an int or an array): none for no samples."""
         frames = self.framing.num_frames(samples) // self.pool
@@ -69,11 +74,20 @@ class Frontend:
             "log_power": lambda: spectral.log_power_of(spectrum),
             "gcc_phat": lambda: spatial.gcc_phat_of(spectrum, self.n_lags),
             "phase_diff": lambda: spatial.phase_diff_of(spectrum),
-            "steered_response": lambda: spatial.steered_response_of(
-                spectrum, self.sample_rate, self.positions, self.band_edges, self.n_angles
-            ),
+            "steered_response": lambda: self._steer(spatial.pair_phases(spectrum)),
+            "weighted_response": lambda: self._steer(spatial.weighted_pairs(spectrum)),
         }
         return tuple(choose(transforms, name, "a feature's name")() for name in self.names)
+
+    def _steer(self, pairs: Array) -> Array:
+        if len(self.positions) != self.channels:
+            raise UserError(
+                f"{len(self.positions)} microphone positions (features.positions) for "
+                f"{self.channels} channels"
+            )
+        return spatial.steered_response_of(
+            pairs, self.sample_rate, self.positions, self.band_edges, self.n_angles
+        )
 
     @functools.partial(jax.jit, static_argnums=0)
     def __call__(self, samples: Real[Array, "batch channels time"]) -> Features:
@@ -86,6 +100,12 @@ class Frontend:
             x[:, :, : frames * self.pool].reshape(*x.shape[:2], frames, self.pool, -1).mean(3)
             for x in features
         )
+
+    def of_clip(self, samples: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
+        """The features of `[channels, time]` samples, by the code compiled for `size` of them."""
+        padded = np.pad(samples, [(0, 0), (0, size - samples.shape[1])])
+        frames = self.num_frames(samples.shape[1])
+        return tuple(np.asarray(x)[0, :, :frames] for x in self(padded[None]))
 
     def shapes(self, samples: Any) -> tuple[jax.ShapeDtypeStruct, ...]:
         """The shapes of the features of `samples`, without computing them."""

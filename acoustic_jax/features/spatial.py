@@ -22,14 +22,28 @@ def _pair_phase(first: Spectrum, second: Spectrum) -> Spectrum:
     return jnp.where(cross == 0, 1, cross)  # Equations 3 and 4 leave a zero bin undefined.
 
 
+def _pairs(channels: Array) -> tuple[Array, Array]:
+    if len(channels) < 2:
+        raise UserError(f"pair features need at least 2 channels, not {len(channels)}")
+    first, second = zip(*itertools.combinations(channels, 2), strict=True)
+    return jnp.stack(first), jnp.stack(second)
+
+
+def _scaled(spectrum: Spectrum, scale: Array) -> Spectrum:
+    return lax.complex(spectrum.real * scale, spectrum.imag * scale)
+
+
 def pair_phases(spectrum: Spectrum) -> Complex[Array, "pairs frames bins"]:
     """`X_i conj(X_j)` at unit modulus. Each channel is normalised once, not once for each pair."""
-    if len(spectrum) < 2:
-        raise UserError(f"pair features need at least 2 channels, not {len(spectrum)}")
-    scale = inverse_magnitude(power_of(spectrum))
-    unit = lax.complex(spectrum.real * scale, spectrum.imag * scale)
-    first, second = zip(*itertools.combinations(unit, 2), strict=True)
-    return jax.vmap(_pair_phase)(jnp.stack(first), jnp.stack(second))
+    return jax.vmap(_pair_phase)(*_pairs(_scaled(spectrum, inverse_magnitude(power_of(spectrum)))))
+
+
+def weighted_pairs(spectrum: Spectrum) -> Complex[Array, "pairs frames bins"]:
+    """`X_i conj(X_j)` over the pairs' mean modulus, so that a dead channel's pairs drop out."""
+    power = power_of(spectrum)
+    moduli = jnp.multiply(*_pairs(power * inverse_magnitude(power)))
+    first, second = _pairs(_scaled(spectrum, inverse_magnitude(moduli.mean(0))))
+    return first * second.conj()
 
 
 def gcc_phat_of(spectrum: Spectrum, n_lags: int) -> Float[Array, "pairs frames lags"]:
@@ -54,22 +68,19 @@ def phase_diff_of(spectrum: Spectrum) -> Float[Array, "2*pairs frames bins"]:
 
 
 def steered_response_of(
-    spectrum: Spectrum,
+    phases: Complex[Array, "pairs frames bins"],
     sample_rate: int,
     positions: Sequence[float],
     band_edges: Sequence[float],
     n_angles: int,
 ) -> Float[Array, "bands frames angles"]:
-    """SRP-PHAT of a linear array: 1 where a band holds one plane wave from that direction.
+    """A linear array's steered response: 1 where a band holds one plane wave from that direction.
 
     Directions are evenly spaced in the cosine of their angle to the array's axis, from -x to +x.
     """
-    if len(positions) != len(spectrum):
-        raise UserError(f"{len(positions)} microphone positions for {len(spectrum)} channels")
-    hertz = np.linspace(0, sample_rate / 2, spectrum.shape[-1])
+    hertz = np.linspace(0, sample_rate / 2, phases.shape[-1])
     spacings = np.array([i - j for i, j in itertools.combinations(positions, 2)])
     leads = spacings[:, None] * np.linspace(-1, 1, n_angles) / SPEED_OF_SOUND
-    phases = pair_phases(spectrum)
     bands = []
     for low, high in itertools.pairwise(np.searchsorted(hertz, band_edges)):
         angles = 2 * np.pi * hertz[low:high, None] * leads[:, None, :]

@@ -12,6 +12,7 @@ from acoustic_jax.errors import choose
 from acoustic_jax.features.framing import Framing, Spectrum, map_spectrum
 
 FLOOR = 1e-10
+SILENCE_DB = -99.0  # Just above that.
 # A bin with no more power than this is zero. Below it, the gradient of 1/|X| overflows float32.
 ZERO_POWER = 1e-24
 _BANDS_IN_GROUP = 32

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from acoustic_jax import checkpoints
 from acoustic_jax.config import as_config, load_config, override
 from acoustic_jax.data.site import LABELS
 from acoustic_jax.errors import UserError
@@ -18,7 +19,6 @@ from acoustic_jax.inference import Predictor
 from acoustic_jax.interop.state_dict import from_state_dict, to_state_dict
 from acoustic_jax.interop.torch_file import read_checkpoint
 from acoustic_jax.tasks.system import System, Variables
-from acoustic_jax.training import checkpoints
 from acoustic_jax.workdir import Run, write_run
 
 State = Mapping[str, np.ndarray]
@@ -89,8 +89,7 @@ def write_workdir(
     run = Run(config, tuple(classes), seconds * config.features.sample_rate)
     with atomic(workdir) as folder:
         write_run(folder, run)
-        with checkpoints.open_checkpointer(folder) as checkpointer:
-            checkpoints.save(checkpointer, checkpoints.Checkpoint(0, 0, math.inf), variables, ())
+        checkpoints.save(folder, checkpoints.Checkpoint(0, 0, math.inf), variables, ())
     return run
 
 

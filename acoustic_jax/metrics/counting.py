@@ -1,10 +1,16 @@
-"""RMSE and Kendall's tau-b for each label."""
+"""RMSE and Kendall's tau-b of counts, and F1 of the vehicles' times, for each label."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+
+from acoustic_jax.metrics.tagging import retrieval_metrics
+
+TOLERANCE = 1.0  # s
+
+Times = Mapping[tuple[str, str], Sequence[float]]  # By clip and label.
 
 
 def counting_metrics(
@@ -33,3 +39,24 @@ def counting_metrics(
             else:
                 taus[label] = float(kendalltau(ours, theirs).statistic)
     return metrics | {"notes": list(dict.fromkeys(notes))}
+
+
+def _pairs(predicted: Sequence[float], true: Sequence[float]) -> int:
+    """The most pairs within `TOLERANCE`. On a line, taking the earliest one first is optimal."""
+    left, pairs = sorted(predicted, reverse=True), 0
+    for time in sorted(true):
+        while left and left[-1] < time - TOLERANCE:
+            left.pop()
+        if left and left[-1] <= time + TOLERANCE:
+            left.pop()
+            pairs += 1
+    return pairs
+
+
+def vehicle_metrics(predicted: Times, true: Times, labels: Sequence[str]) -> dict[str, Any]:
+    """A vehicle is found if one with its label is predicted near its time, and finds no other."""
+    totals = np.zeros((len(labels), 3))
+    for key in {*predicted, *true}:
+        ours, theirs = predicted.get(key, ()), true.get(key, ())
+        totals[labels.index(key[1])] += _pairs(ours, theirs), len(ours), len(theirs)
+    return retrieval_metrics(totals[:, 0], totals[:, 1], totals[:, 2], labels)

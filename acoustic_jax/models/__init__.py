@@ -4,7 +4,8 @@ A model is built with `num_outputs` and its config section, and called as
 `model(features, frames, train)`: a `Frontend`'s features, each clip's number of real frames (0 for
 a padding row), and whether it is training. It returns a dict of arrays, which its task reads. A
 clip's outputs do not depend on its padding. Top-level layers whose size depends on the classes have
-names that end in `head`.
+names that end in `head`. A counter whose `rates` depend only on the frames near them says how many
+as its `reach`, and a long recording's windows then overlap by that.
 """
 
 import pkgutil
@@ -17,12 +18,16 @@ from acoustic_jax.models.crnn import CRNN
 from acoustic_jax.models.framecnn import FrameCNN
 from acoustic_jax.models.mlp import MLP
 from acoustic_jax.models.rate_counter import RateCounter
+from acoustic_jax.models.tagger import Tagger
+from acoustic_jax.models.vehicle_counter import VehicleCounter
 
 MODELS: dict[str, type[nn.Module]] = {
     "crnn": CRNN,
     "framecnn": FrameCNN,
     "mlp": MLP,
     "rate_counter": RateCounter,
+    "tagger": Tagger,
+    "vehicle_counter": VehicleCounter,
 }
 
 

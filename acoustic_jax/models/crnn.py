@@ -30,7 +30,7 @@ class GRU(nn.Module):
     features: int
 
     @nn.compact
-    def __call__(self, x: Float[Array, "frames batch inputs"]) -> Array:
+    def __call__(self, x: Float[Array, "batch frames inputs"]) -> Array:
         init, gates = uniform(self.features), 3 * self.features
         inputs = Dense(gates, fan_in=self.features, name="input")(x)
         kernel = self.param("kernel", init, (self.features, gates))
@@ -43,7 +43,9 @@ class GRU(nn.Module):
             state = new + jax.nn.sigmoid(input_z + state_z) * (state - new)
             return state, state
 
-        return lax.scan(step, jnp.zeros((x.shape[1], self.features), x.dtype), inputs)[1]
+        # Time comes first only here: a product over merged (time, batch) would gather the batch.
+        start = jnp.zeros((len(x), self.features), x.dtype)
+        return lax.scan(step, start, inputs.swapaxes(0, 1))[1].swapaxes(0, 1)
 
 
 class Conv2D(nn.Module):
@@ -61,6 +63,24 @@ class Conv2D(nn.Module):
         kernel = self.param("kernel", init, (self.size, self.size, x.shape[-1], self.filters))
         bias = self.param("bias", init, (self.filters,))
         return conv_layer(x, frames, Weights(norm, kernel, bias), self.dtype)
+
+
+def strided_layers(
+    x: Float[Array, "batch frames bands channels"],
+    frames: Array,
+    norm: Affine,
+    filters: Sequence[int],
+    kernel_size: int,
+    dtype: str,
+    train: bool,
+) -> tuple[Float[Array, "batch steps features"], Array]:
+    """`norm`, then convolutions of stride 2, with ReLU and batch norm. Gives the real steps too."""
+    size = x.shape[1]
+    for index, number in enumerate(filters):
+        x, frames, batch = Conv2D(number, kernel_size, dtype, name=f"conv_{index}")(x, frames, norm)
+        norm = BatchNorm(name=f"conv_norm_{index}").affine(batch, train=train)
+        size = (size + 1) // 2
+    return norm(x[:, :size]).swapaxes(2, 3).reshape(len(x), size, -1), frames  # Filter-major.
 
 
 def _dense_stack(x: Array, mask: Mask, sizes: Sequence[int], dtype: str, train: bool) -> Array:
@@ -86,15 +106,11 @@ class Branch(nn.Module):
         norm = BatchNorm(name="input_norm").affine(
             moments(x, frame_mask(frames, size)), train=train
         )
-        for index, filters in enumerate(self.filters):
-            conv = Conv2D(filters, self.kernel_size, self.dtype, name=f"conv_{index}")
-            x, frames, batch = conv(x, frames, norm)
-            norm = BatchNorm(name=f"conv_norm_{index}").affine(batch, train=train)
-            size = (size + 1) // 2
-        x = norm(x[:, :size]).swapaxes(2, 3).reshape(len(x), size, -1)  # Filter-major.
-        return _dense_stack(
-            x, frame_mask(frames, size), [self.width] * 2, self.dtype, train
-        ), frames
+        x, frames = strided_layers(
+            x, frames, norm, self.filters, self.kernel_size, self.dtype, train
+        )
+        mask = frame_mask(frames, x.shape[1])
+        return _dense_stack(x, mask, [self.width] * 2, self.dtype, train), frames
 
 
 class CRNN(nn.Module):
@@ -119,10 +135,9 @@ class CRNN(nn.Module):
         branches = [branch(name=f"branch_{i}")(x, frames, train) for i, x in enumerate(features)]
         x, frames = jnp.concatenate([x for x, _ in branches], -1), branches[0][1]
         x = _dense_stack(x, frame_mask(frames, x.shape[1]), [self.width] * 3, self.dtype, train)
-        x = x.swapaxes(0, 1)
         for index in range(2):
             x = GRU(self.width, name=f"gru_{index}")(x)
-        last = jnp.take_along_axis(x, jnp.maximum(frames - 1, 0)[None, :, None], axis=0)[0]
+        last = jnp.take_along_axis(x, jnp.maximum(frames - 1, 0)[:, None, None], axis=1)[:, 0]
         return {
             "counts": nn.relu(Dense(self.num_outputs, offset=self.head_offset, name="head")(last))
         }

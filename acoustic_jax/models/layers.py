@@ -1,6 +1,6 @@
 """Layers with PyTorch's initialisers and constants, which leave padding out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -75,6 +75,26 @@ class Conv1D(nn.Module):
         if (self.width, self.dilation, self.dtype) == (winograd.WIDTH, 1, x.dtype.name):
             return lax.platform_dependent(x, kernel, cpu=winograd.correlate, default=one_product)
         return one_product(x, kernel)
+
+
+def dilated_layers(x: Array, mask: Mask, dilations: Sequence[int], dtype: str) -> Array:
+    """Residual convolutions of width 3, over frames that are zero on padding."""
+    for index, dilation in enumerate(dilations):
+        y = Conv1D(x.shape[-1], 3, dilation, dilation, dtype, name=f"conv_{index}")(x)
+        # Not batch norm, whose statistics would make a count depend on the batch's traffic.
+        x += zero_padding(nn.relu(nn.LayerNorm(name=f"conv_norm_{index}")(y)), mask)
+    return x
+
+
+class DilatedLayers(nn.Module):
+    """The same, under a name of their own."""
+
+    dilations: Sequence[int]
+    dtype: str
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch frames width"], mask: Mask) -> Array:
+        return dilated_layers(zero_padding(x, mask), mask, self.dilations, self.dtype)
 
 
 class Moments(NamedTuple):

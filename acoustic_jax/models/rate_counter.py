@@ -7,15 +7,9 @@ from flax import linen as nn
 from jaxtyping import Array, Int
 
 from acoustic_jax.features.frontend import Features
-from acoustic_jax.models.layers import (
-    Conv1D,
-    Dense,
-    Standardize,
-    frame_mask,
-    zero_padding,
-)
+from acoustic_jax.features.spectral import SILENCE_DB
+from acoustic_jax.models.layers import Dense, Standardize, dilated_layers, frame_mask, zero_padding
 
-_SILENCE_DB = -99.0  # Just above the features' floor.
 _INITIAL_LOGIT = -5.5  # About two vehicles in 480 frames, so that training starts near the data.
 
 
@@ -36,11 +30,8 @@ class RateCounter(nn.Module):
         mask = frame_mask(frames, levels.shape[1])
         x = Standardize(name="standardize")(jnp.concatenate([levels, directions], -1), mask)
         x = zero_padding(Dense(self.width, self.dtype, name="embed")(x), mask)
-        for index, dilation in enumerate(self.dilations):
-            y = Conv1D(self.width, 3, dilation, dilation, self.dtype, name=f"conv_{index}")(x)
-            # Not batch norm, whose statistics would make a count depend on the batch's traffic.
-            x += zero_padding(nn.relu(nn.LayerNorm(name=f"conv_norm_{index}")(y)), mask)
+        x = dilated_layers(x, mask, self.dilations, self.dtype)
         logits = nn.Dense(self.num_outputs, kernel_init=nn.initializers.zeros, name="head")(x)
-        audible = mask & (levels.max(-1) > _SILENCE_DB)
+        audible = mask & (levels.max(-1) > SILENCE_DB)
         rates = zero_padding(nn.softplus(logits + _INITIAL_LOGIT), audible)
         return {"rates": rates, "counts": rates.sum(1)}

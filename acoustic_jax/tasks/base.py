@@ -2,36 +2,42 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
 from acoustic_jax.data.corpus import Clip, Corpus
-from acoustic_jax.data.events import Event
-from acoustic_jax.data.tables import canonical
+from acoustic_jax.data.events import Event, event_rows
+from acoustic_jax.data.tables import canonical, write_table
 from acoustic_jax.errors import UserError, listing
+from acoustic_jax.tasks.vehicles import Count
 
 Outputs = dict[str, Array]
 
 
 class Prediction(NamedTuple):
-    """One recording's name, its length in seconds, and a count or probability for each class."""
+    """One recording's name, its length in seconds, and a count or probability for each class.
+
+    A counter that finds vehicles also gives counts with intervals: the `total`, and each minute's.
+    """
 
     name: str
     seconds: float
     scores: Float[np.ndarray, " classes"]
     events: tuple[Event, ...] = ()
+    total: Count | None = None
+    minutes: tuple[Count, ...] = ()
 
 
 class Window(NamedTuple):
     """A stretch of a recording: its scores, any frame scores, and the frames' edges in s."""
 
     scores: Float[np.ndarray, " classes"]
-    frames: Float[np.ndarray, "frames classes"] | None
+    frames: Float[np.ndarray, "frames classes ..."] | None
     edges: Float[np.ndarray, " frames+1"]
 
 
@@ -40,8 +46,6 @@ class Task(abc.ABC):
     """A task, whose fields after `classes` are a config's `loss` section."""
 
     classes: tuple[str, ...]
-
-    finds_events: ClassVar[bool] = False
 
     @classmethod
     def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "Task":
@@ -58,13 +62,21 @@ class Task(abc.ABC):
     ) -> dict[str, Array]:
         """The batch's `loss`, and its parts to log. Rows with no frames take no part."""
 
+    def mix_targets(self, own: Array, other: Array, share: Array) -> Array:
+        """The targets of two clips' mixture, of which the other has this share, or none."""
+        raise UserError("augment.mix is for scenes and events")
+
     @abc.abstractmethod
     def scores(
         self, outputs: Outputs, frames: Int[Array, " batch"]
     ) -> Float[Array, "batch classes"]:
         """Each clip's counts or probabilities."""
 
-    def frame_scores(self, outputs: Outputs) -> Float[Array, "batch frames classes"] | None:
+    def finds_events(self, outputs: Collection[str]) -> bool:
+        """Whether a model with outputs of these names says when things happen."""
+        return False
+
+    def frame_scores(self, outputs: Outputs) -> Float[Array, "batch frames classes ..."] | None:
         """What `decode` needs beside `scores`."""
         return None
 
@@ -84,10 +96,23 @@ class Task(abc.ABC):
     def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
         """Writes predictions in the challenge's format."""
 
+    def write_events(self, path: Path, predictions: Iterable[Prediction]) -> None:
+        write_table(path, event_rows([(p.name, p.events) for p in predictions]), "\t")
+
     def decode(self, name: str, windows: Iterable[Window]) -> Prediction:
         """A recording's prediction, from its windows in order."""
         scores, ends = zip(*((window.scores, window.edges[-1]) for window in windows), strict=True)
         return Prediction(name, ends[-1], self.merge(np.stack(scores)))
+
+    def exported_scores(self, scores: Array, frames: Array | None, edges: np.ndarray) -> Array:
+        """In JAX: the scores that `decode` gives a recording of one window."""
+        return scores
+
+    def evaluate(
+        self, predictions: Sequence[Prediction], clips: Sequence[Clip], targets: np.ndarray
+    ) -> dict[str, Any]:
+        metrics = self.metrics(np.stack([p.scores for p in predictions]), targets)
+        return metrics | self.event_metrics(predictions, clips)
 
     def event_metrics(
         self, predictions: Sequence[Prediction], clips: Sequence[Clip]

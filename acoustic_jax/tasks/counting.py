@@ -1,7 +1,7 @@
 """Counting vehicles by type and direction."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +10,62 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from acoustic_jax.data.corpus import Clip
 from acoustic_jax.data.site import read_site
 from acoustic_jax.data.tables import path_cell, write_table
 from acoustic_jax.losses import masked_mean, matching_loss
 from acoustic_jax.metrics.counting import counting_metrics
-from acoustic_jax.tasks.base import Outputs, Prediction, Task
+from acoustic_jax.sharding import everywhere
+from acoustic_jax.tasks.base import Outputs, Prediction, Task, Window
+from acoustic_jax.tasks.vehicles import NORMAL_DEVIATIONS, Track, calibrate, count_variance
+
+
+def _track(windows: Iterable[Window]) -> Track:
+    _, frames, edges = zip(*windows, strict=True)
+    rates, variances = np.moveaxis(np.concatenate(frames), -1, 0)
+    return Track(rates, variances, np.concatenate([edges[0][:1], *(x[1:] for x in edges)]))
 
 
 @dataclasses.dataclass(frozen=True)
 class Counting(Task):
-    """MSE plus `matching_weight` times the matching loss, each averaged over the labels."""
+    """MSE, the matching loss and a likelihood, each weighted and averaged over the labels.
+
+    Attributes:
+      deviations: half the width of a count's interval. Nothing that is compiled reads it.
+    """
 
     matching_weight: float
+    mse_weight: float = 1.0
+    likelihood_weight: float = 0.0
+    deviations: float = dataclasses.field(default=NORMAL_DEVIATIONS, compare=False)
 
     read_corpus = staticmethod(read_site)
 
     def losses(self, outputs: Outputs, targets: Array, frames: Array) -> dict[str, Array]:
         counts, mask = outputs["counts"], frames > 0
-        mse = masked_mean(jnp.square(counts - targets).mean(1), mask)  # Equation 8.
-        if not self.matching_weight:
-            return {"loss": mse}
-        matching = jax.vmap(matching_loss, (1, 1, None))(counts, targets, mask).mean()
-        return {"loss": mse + self.matching_weight * matching, "mse": mse, "matching": matching}
+        squares = jnp.square(counts - targets)
+        parts = {"mse": masked_mean(squares.mean(1), mask)}  # Equation 8.
+        if self.matching_weight:
+            # Gathered once, as a sort of rows that are on many devices takes many exchanges.
+            rows = everywhere(jnp.stack(jnp.broadcast_arrays(counts, targets, mask[:, None])))
+            parts["matching"] = jax.vmap(matching_loss, 1)(rows[0], rows[1], rows[2] > 0).mean()
+        if self.likelihood_weight:  # Student's t with 4 degrees of freedom forgives a wrong label.
+            variance = count_variance(counts, outputs["variances"].sum(1))
+            surprise = 0.5 * jnp.log(variance) + 2.5 * jnp.log1p(squares / (4 * variance))
+            parts["likelihood"] = masked_mean(surprise.mean(1), mask)
+        loss = jnp.asarray(sum(getattr(self, f"{k}_weight") * x for k, x in parts.items()))
+        return {"loss": loss} | (parts if len(parts) > 1 else {})
 
     def scores(self, outputs: Outputs, frames: Array) -> Array:
         return outputs["counts"]
+
+    def finds_events(self, outputs: Collection[str]) -> bool:
+        return "variances" in outputs
+
+    def frame_scores(self, outputs: Outputs) -> Array | None:
+        if not self.finds_events(outputs):
+            return None
+        return jnp.stack([outputs["rates"], outputs["variances"]], -1)
 
     def window_seconds(self, clip_seconds: float) -> float:
         return clip_seconds
@@ -42,9 +73,57 @@ class Counting(Task):
     def merge(self, scores: np.ndarray) -> np.ndarray:
         return scores.sum(0)
 
+    def decode(self, name: str, windows: Iterable[Window]) -> Prediction:
+        windows = list(windows)
+        if windows[0].frames is None:
+            return super().decode(name, windows)
+        track = _track(windows)
+        total = track.between(0, track.edges[-1], self.deviations)
+        minutes = track.minutes(self.deviations)
+        return Prediction(name, total.end, total.expected, track.pass_bys(), total, minutes)
+
     def metrics(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         return counting_metrics(scores, targets, self.classes)
+
+    def event_metrics(
+        self, predictions: Sequence[Prediction], clips: Sequence[Clip]
+    ) -> dict[str, Any]:
+        if not (intervals := [(p.total.low, p.total.high) for p in predictions if p.total]):
+            return {}
+        (low, high), true = np.stack(intervals, 1), np.array([clip.target for clip in clips])
+        columns = {"coverage": (low <= true) & (true <= high), "interval_width": high - low}
+        return {
+            name: dict(zip(self.classes, values.mean(0).tolist(), strict=True))
+            for name, values in columns.items()
+        }
+
+    def tune(
+        self, windows: Sequence[Sequence[Window]], clips: Sequence[Clip], targets: np.ndarray
+    ) -> dict[str, Any]:
+        if windows[0][0].frames is None:
+            return {"deviations": self.deviations}
+        return {"deviations": calibrate(list(map(_track, windows)), targets)}
+
+    def with_tuning(self, tuning: Mapping[str, Any]) -> "Counting":
+        return dataclasses.replace(self, deviations=tuning["deviations"])
 
     def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
         rows = [(path_cell(p.name), *map(str, p.scores)) for p in predictions]
         write_table(path, [("path", *self.classes), *rows])
+
+    def write_events(self, path: Path, predictions: Iterable[Prediction]) -> None:
+        rows = [
+            (path_cell(p.name), f"{time:.2f}", label, *label.split("_"))
+            for p in predictions
+            for time, _, label in p.events
+        ]
+        write_table(path, [("path", "time", "label", "class", "direction"), *rows])
+
+    def write_minutes(self, path: Path, predictions: Iterable[Prediction]) -> None:
+        ends = [f"{label}_{end}" for end in ("low", "high") for label in self.classes]
+        rows = [
+            (path_cell(p.name), f"{start:.2f}", f"{end:.2f}", *map(str, expected), *low, *high)
+            for p in predictions
+            for start, end, expected, low, high in p.minutes
+        ]
+        write_table(path, [("path", "start", "end", *self.classes, *ends), *rows])

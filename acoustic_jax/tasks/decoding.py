@@ -18,13 +18,17 @@ _THRESHOLDS = _THRESHOLDS[np.argsort(abs(_THRESHOLDS - 0.5), stable=True)]
 _MEDIAN_SECONDS = (0.0, 0.25, 0.5, 1.0, 2.0)
 
 
+def half_filter(edges: np.ndarray, seconds: float) -> int:
+    """The frames on either side, in the filter of odd length that is nearest to `seconds`."""
+    return round(max(0, seconds / (np.ptp(edges) / (len(edges) - 1)) - 1) / 2)
+
+
 def _smooth(window: Window, column: int, seconds: float) -> Float[np.ndarray, " frames"]:
-    """One class's frame scores, through a median filter of the nearest odd length."""
+    """One class's frame scores, through a median filter."""
     from scipy.ndimage import median_filter  # Slow to import, which other tasks need not pay.
 
     assert window.frames is not None
-    step = (window.edges[-1] - window.edges[0]) / len(window.frames)
-    half = round(max(0, seconds / step - 1) / 2)
+    half = half_filter(window.edges, seconds)
     padded = np.pad(window.frames[:, column], half, "edge")
     return median_filter(padded, 2 * half + 1)[half : len(padded) - half]
 

@@ -1,25 +1,25 @@
 """Sound events from weak labels: any number of tags a clip, and when each is heard."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
 from acoustic_jax.data.corpus import Clip, Corpus
-from acoustic_jax.data.events import Event, as_timeline, event_rows
+from acoustic_jax.data.events import Event, as_timeline
 from acoustic_jax.data.manifest import read_manifest
-from acoustic_jax.data.tables import write_table
 from acoustic_jax.data.task4 import is_task4, read_task4
 from acoustic_jax.metrics.detection import detection_metrics
 from acoustic_jax.metrics.tagging import mean_average_precision, tagging_metrics
 from acoustic_jax.models.layers import frame_mask, zero_padding
 from acoustic_jax.tasks.base import Outputs, Prediction, Window
-from acoustic_jax.tasks.decoding import Decoder, join_events
+from acoustic_jax.tasks.decoding import Decoder, half_filter, join_events
 from acoustic_jax.tasks.weak_labels import WeakLabels
 
 
@@ -27,8 +27,6 @@ from acoustic_jax.tasks.weak_labels import WeakLabels
 class Events(WeakLabels):
     # Nothing that is compiled reads it, so another decoder needs no new compilation.
     decoder: Decoder = dataclasses.field(compare=False)
-
-    finds_events = True
 
     @classmethod
     def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "Events":
@@ -44,11 +42,18 @@ class Events(WeakLabels):
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         return (jax.nn.softplus(logits) - targets * logits).mean(-1)
 
+    def mix_targets(self, own: Array, other: Array, share: Array) -> Array:
+        """A clip's labels count in full from a fifth of the mixture on."""
+        return jnp.maximum(own * jnp.minimum(5 - 5 * share, 1), other * jnp.minimum(5 * share, 1))
+
     def scores(self, outputs: Outputs, frames: Array) -> Array:
         if "clip_logits" in outputs:
             return jax.nn.sigmoid(outputs["clip_logits"])
         scores = jax.nn.sigmoid(outputs["frame_logits"])
         return zero_padding(scores, frame_mask(frames, scores.shape[1])).max(1)
+
+    def finds_events(self, outputs: Collection[str]) -> bool:
+        return True
 
     def frame_scores(self, outputs: Outputs) -> Array | None:
         return jax.nn.sigmoid(outputs["frame_logits"]) if "frame_logits" in outputs else None
@@ -62,6 +67,16 @@ class Events(WeakLabels):
             scores.append(self.decoder.scores(window))
             events += self.decoder.events(window, scores[-1], self.classes)
         return Prediction(name, window.edges[-1], self.merge(np.stack(scores)), join_events(events))
+
+    def exported_scores(self, scores: Array, frames: Array | None, edges: np.ndarray) -> Array:
+        if frames is None or not self.decoder.tags_from_frames:
+            return scores
+        highest = []
+        for column, seconds in zip(frames.T, self.decoder.median_seconds, strict=True):
+            half = half_filter(edges, seconds)
+            near = np.arange(len(column))[:, None] + np.arange(-half, half + 1)
+            highest.append(jnp.median(column[near.clip(0, len(column) - 1)], 1).max())
+        return jnp.stack(highest)
 
     def merge(self, scores: np.ndarray) -> np.ndarray:
         return scores.max(0)
@@ -111,4 +126,4 @@ class Events(WeakLabels):
             found = np.flatnonzero(self.decoder.tags(p.scores))
             return [Event(0, p.seconds, self.classes[column]) for column in found]
 
-        write_table(path, event_rows([(p.name, tags(p)) for p in predictions]), "\t")
+        self.write_events(path, (p._replace(events=tuple(tags(p))) for p in predictions))

@@ -13,7 +13,7 @@ from acoustic_jax.data.corpus import Corpus
 from acoustic_jax.data.manifest import read_manifest
 from acoustic_jax.data.tables import label_cell, path_cell, write_table
 from acoustic_jax.data.tut import is_tut, read_tut
-from acoustic_jax.errors import UserError, listing
+from acoustic_jax.errors import fault
 from acoustic_jax.metrics.scenes import scene_metrics
 from acoustic_jax.models.layers import frame_mask, zero_padding
 from acoustic_jax.tasks.base import Outputs, Prediction
@@ -26,15 +26,15 @@ class Scenes(WeakLabels):
         if is_tut(root) and not (root / "manifest.csv").exists():
             return read_tut(root)
         corpus = read_manifest(root)
-        if wrong := [clip.name for clip in corpus.clips if sum(clip.target) != 1]:
-            raise UserError(
-                f"{root / 'manifest.csv'}: a scene has exactly one label (events_framecnn takes "
-                f"any number), but not {listing(wrong)}"
-            )
+        rule = f"{root / 'manifest.csv'}: a scene has exactly one label (events take any number)"
+        fault(*(f"{rule}, but not {clip.name}" for clip in corpus.clips if sum(clip.target) != 1))
         return corpus
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         return -(targets * jax.nn.log_softmax(logits)).sum(-1)
+
+    def mix_targets(self, own: Array, other: Array, share: Array) -> Array:
+        return own + share * (other - own)
 
     def scores(self, outputs: Outputs, frames: Array) -> Array:
         """Probabilities or, for a model of frames alone, the shares of their votes."""

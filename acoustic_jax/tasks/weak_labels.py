@@ -28,7 +28,7 @@ class WeakLabels(Task):
             parts["clip_loss"] = masked_mean(
                 self.cross_entropy(outputs["clip_logits"], targets), frames > 0
             )
-        if "frame_logits" in outputs:
+        if "frame_logits" in outputs and (self.frame_weight or not parts):
             by_frame = self.cross_entropy(outputs["frame_logits"], targets[:, None])
             # Clips weigh the same whatever their length, so a split's loss is a mean over clips.
             by_clip = jax.vmap(masked_mean)(by_frame, frame_mask(frames, by_frame.shape[1]))

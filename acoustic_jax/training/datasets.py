@@ -6,21 +6,23 @@ import logging
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
+from acoustic_jax.checks import Dataset, check_dataset
 from acoustic_jax.config import is_simulated
 from acoustic_jax.data.batch import Batch, Record, padded_rows
-from acoustic_jax.data.builders import prepare
-from acoustic_jax.data.corpus import Clip, Corpus, digest, split_corpus
+from acoustic_jax.data.builders import prepare, version_of
+from acoustic_jax.data.corpus import Clip, digest
 from acoustic_jax.data.pipeline import Batcher
 from acoustic_jax.data.sampling import FrameBatcher, balanced
-from acoustic_jax.errors import UserError
 from acoustic_jax.features.frontend import Frontend
+from acoustic_jax.geometry import with_array
+from acoustic_jax.sharding import own_devices
 from acoustic_jax.simulation.stream import Stream
-from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.system import System
+from acoustic_jax.training.cluster import on_leader
 from acoustic_jax.training.mirror import find_mirror
 from acoustic_jax.workdir import Run
 
@@ -33,8 +35,8 @@ class Data:
 
     Attributes:
       train: each training clip once, or the first epoch's if they are simulated.
-      epoch: gives an epoch's clips.
-      run: its config has `data.mirror` decided.
+      epoch: gives an epoch's clips, always as many.
+      run: its config has the fold, the array and `data.mirror` decided.
       frames: makes the training batches instead of `batcher`, with `train.frame_batches`.
     """
 
@@ -45,10 +47,10 @@ class Data:
     run: Run
     frames: FrameBatcher | None = None
 
-    @property
+    @functools.cached_property
     def steps(self) -> int:
         """In an epoch."""
-        return self.frames.steps if self.frames else self.batcher.steps(self.train)
+        return self.frames.steps if self.frames else self.batcher.steps(self.epoch(0))
 
     def training_batches(self, start: int) -> AbstractContextManager[Iterator[Batch]]:
         config, batcher = self.run.config, self.frames or self.batcher
@@ -57,45 +59,62 @@ class Data:
         )
 
 
-def load_data(config: ConfigDict, devices: int) -> Data:
-    if not is_simulated(config):
-        return _recorded(config, read_corpus(config.task, Path(config.data.root)), devices)
-    stream, config = Stream(config), _with_mirror(config, lambda: "no")
-    size = min(config.train.batch_size, len(stream.epoch(0)))
+def load_data(config: ConfigDict, mesh: Mesh) -> Data:
+    return _simulated(config, mesh) if is_simulated(config) else _recorded(config, mesh)
+
+
+def _batcher(
+    config: ConfigDict,
+    mesh: Mesh,
+    train: Sequence[Record],
+    val: Sequence[Record],
+    frontend: Frontend | None,
+) -> Batcher:
+    size = min(config.train.batch_size, len(train))
+    return Batcher.fit([*train, *val], size, mesh.size, frontend, own_devices(mesh))
+
+
+def _simulated(config: ConfigDict, mesh: Mesh) -> Data:
+    config = with_array(config)
+    config.data.mirror = config.data.mirror.replace("auto", "no")
+    stream, repeats = Stream(config), config.data.simulation.repeats
+    frontend = System.from_config(config, stream.classes).frontend
+    keeps = config.data.cache_features and repeats > 1
+
+    def kept(record: Record) -> Record:
+        read = functools.cache(lambda: frontend.of_clip(record.read()[0], record.length))
+        return record._replace(read=read) if keeps else record
+
+    drawn = functools.lru_cache(2)(lambda number: list(map(kept, stream.epoch(number))))
+    val = list(map(kept, stream.val))
+    batcher = _batcher(config, mesh, drawn(0), val, frontend if keeps else None)
     run = Run(config, stream.classes, stream.length, stream.digest)
-    return Data(
-        stream.epoch(0), stream.epoch, stream.val, Batcher.fit(stream.val, size, devices, None), run
-    )
+    return Data(drawn(0), lambda number: drawn(number // repeats), val, batcher, run)
 
 
-def _with_mirror(config: ConfigDict, decide: Callable[[], str]) -> ConfigDict:
-    if "mirror" in config.data and config.data.mirror == "auto":
-        config = config.copy_and_resolve_references()
-        config.data.mirror = decide() if config.init_from else "no"
-    return config
+def _prepare(dataset: Dataset, version: str) -> tuple[Frontend, dict[str, Record]]:
+    config, corpus, _, files = dataset
+    frontend = System.from_config(config, corpus.classes).frontend
+    return frontend, prepare(corpus, files, frontend, config.data.cache_features, version)
 
 
-def _recorded(config: ConfigDict, corpus: Corpus, devices: int) -> Data:
-    splits = split_corpus(corpus, config.data.fold, config.data.val_fraction)
-    if "train" not in splits:
-        raise UserError(f"{corpus.root}: no training clips")
-    if "val" not in splits:
-        raise UserError(
-            f"{corpus.root}: too few recordings to set some aside for validation; list val clips"
-        )
+def _survey(config: ConfigDict) -> tuple[Dataset, str]:
+    """Checks and prepares the data. Returns the version of it that was prepared."""
+    dataset = config, corpus, splits, _ = check_dataset(config, decode=False)
     if absent := sum(clip.part == "train" for clip in corpus.absent):
         log.warning("%d listed training clips have no audio, and are left out.", absent)
-    source = Path(config.init_from)
-    config = _with_mirror(config, lambda: find_mirror(source, corpus.root, splits["train"]))
-    frontend = System.from_config(config, corpus.classes).frontend
-    records = prepare(corpus, frontend, config.data.cache_features)
+    if "mirror" in config.data and config.data.mirror == "auto":
+        source = config.init_from
+        config.data.mirror = find_mirror(source, corpus.root, splits["train"]) if source else "no"
+    _prepare(dataset, version := version_of(corpus))
+    return dataset, version
+
+
+def _recorded(config: ConfigDict, mesh: Mesh) -> Data:
+    dataset, version = on_leader(lambda: _survey(config))
+    (config, corpus, splits, _), (frontend, records) = dataset, _prepare(dataset, version)
     train, val = ([records[clip.name] for clip in splits[name]] for name in ("train", "val"))
-    batcher = Batcher.fit(
-        train + val,
-        min(config.train.batch_size, len(train)),
-        devices,
-        frontend if config.data.cache_features else None,
-    )
+    batcher = _batcher(config, mesh, train, val, frontend if config.data.cache_features else None)
 
     def labels(clips: list[Clip]) -> list[tuple[str, tuple[float, ...]]]:
         return [(clip.name, clip.target) for clip in clips]
@@ -107,19 +126,15 @@ def _recorded(config: ConfigDict, corpus: Corpus, devices: int) -> Data:
 
     @functools.lru_cache(2)
     def epoch(number: int) -> Sequence[Record]:
-        return balanced(train, config.seed, number) if config.train.balanced else train
+        size = max(len(train), config.train.min_clips)
+        clips = [train[(number * size + index) % len(train)] for index in range(size)]
+        return balanced(clips, config.seed, number) if config.train.balanced else clips
 
-    frames = (
-        _frame_batcher(config, frontend, train, devices) if config.train.frame_batches else None
-    )
+    frames = None
+    if config.train.frame_batches:
+        size = config.train.batch_size
+        steps = max(1, sum(frontend.num_frames(record.length) for record in epoch(0)) // size)
+        frames = FrameBatcher(
+            size, padded_rows(size, mesh.size), config.model.context, frontend, steps
+        )
     return Data(train, epoch, val, batcher, run, frames)
-
-
-def _frame_batcher(
-    config: ConfigDict, frontend: Frontend, train: Sequence[Record], devices: int
-) -> FrameBatcher:
-    size = config.train.batch_size
-    frames = sum(frontend.num_frames(record.length) for record in train)
-    return FrameBatcher(
-        size, padded_rows(size, devices), config.model.context, frontend, max(1, frames // size)
-    )

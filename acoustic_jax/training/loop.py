@@ -1,11 +1,11 @@
 """The one training loop. It knows no task or model by name."""
 
-import contextlib
+import collections
+import itertools
 import logging
 import math
-import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,20 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
+from acoustic_jax import checkpoints
+from acoustic_jax.checkpoints import Checkpoint, Pause, best_of
+from acoustic_jax.checks import check_dataset
 from acoustic_jax.config import is_simulated, resolve
 from acoustic_jax.data.batch import Batch
 from acoustic_jax.data.corpus import NO_FOLD, default_fold
-from acoustic_jax.errors import UserError
-from acoustic_jax.sharding import by_batch, make_mesh, replicated
+from acoustic_jax.errors import Interrupted, UserError
+from acoustic_jax.files import Place
+from acoustic_jax.sharding import by_batch, make_mesh, place, replicated
 from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.system import System, Variables
-from acoustic_jax.training import checkpoints
-from acoustic_jax.training.checkpoints import Checkpoint, best_of
+from acoustic_jax.training.cluster import is_leader, on_leader
 from acoustic_jax.training.datasets import Data, load_data
-from acoustic_jax.training.logs import MetricsLog
 from acoustic_jax.training.optimizers import make_optimizer
-from acoustic_jax.training.setup import check_same_config, claim
 from acoustic_jax.training.steps import (
     Learner,
     State,
@@ -36,82 +37,79 @@ from acoustic_jax.training.steps import (
     input_stats_step,
     train_step,
 )
-from acoustic_jax.training.transfer import check_frozen, transfer
-from acoustic_jax.training.tuning import tune_decoding
-from acoustic_jax.workdir import RUN_FILE, read_run, write_run
+from acoustic_jax.training.stopping import Stop
+from acoustic_jax.training.store import Progress, Store
+from acoustic_jax.training.transfer import check_frozen, check_source, transfer
 
 log = logging.getLogger(__name__)
 
+_TIMES = ("train_seconds", "input_wait_seconds")
+
 
 def train_and_evaluate(
-    config: ConfigDict, workdir: str | os.PathLike[str], devices: Sequence[Any] | None = None
+    config: ConfigDict, workdir: Place, devices: Sequence[Any] | None = None
 ) -> Checkpoint:
     """Trains, validating and saving after each epoch; resumes if the workdir holds this run.
 
+    After `jax.distributed.initialize`, every process calls it. SIGTERM or Ctrl-C saves the step,
+    and raises `Interrupted`.
+
     Args:
       config: see `acoustic_jax.config.load_config`.
-      workdir: where the run is kept.
+      workdir: where the run is kept: a folder, or a `gs://` URL.
       devices: those to split each batch over; all of them by default.
 
     Returns:
       The step, epoch and validation loss of the best checkpoint.
     """
-    config, workdir = resolve(config), Path(workdir).expanduser().resolve()
-    root = Path(config.data.root)
-    if config.data.fold is None and root.is_dir() and not is_simulated(config):
-        config.data.fold = default_fold(read_corpus(config.task, root), None)
-    # This first look needs neither the lock nor the audio.
-    if _finished(config, saved := _progress(config, workdir)):
-        log.info("%s has finished training.", workdir)
-        tune_decoding(workdir)  # In case the run was stopped just before it.
-        return best_of(saved)
+    with Store(workdir) as store:
+        config, saved, _ = on_leader(lambda: _first_look(store, resolve(config)))
+        if _finished(config, saved):
+            log.info("%s has finished training.", store.name)
+            on_leader(store.finish)  # In case the run was stopped just before that.
+            return best_of(saved)
 
-    if config.init_from and not saved:
-        read_run(Path(config.init_from))  # A wrong path should not wait for the data.
-    mesh = make_mesh(devices)
-    data = load_data(config, mesh.size)
-    config = data.run.config
-    optimizer = make_optimizer(config.optimizer, config.train.epochs * data.steps)
-    learner = Learner(System.from_config(config, data.run.classes), optimizer, config.train.freeze)
-
-    with jax.set_mesh(mesh), claim(workdir):
-        saved = _progress(config, workdir)
-        if saved and read_run(workdir).data_digest != data.run.data_digest:
-            raise UserError(
-                f"{workdir}: the clips or labels in {root} have changed since this run "
-                "began; train in a new workdir, with init_from to keep the weights"
-            )
-        state = _starting_state(config, workdir, saved, learner, data, mesh)
-        write_run(workdir, data.run)
+        mesh = make_mesh(devices)
+        data = load_data(config, mesh)
+        config = data.run.config
+        optimizer = make_optimizer(config.optimizer, config.train.epochs * data.steps)
+        system = System.from_config(config, data.run.classes)
+        learner = Learner(system, optimizer, config.train.freeze)
+        progress = on_leader(lambda: store.claim(data.run))
+        state = _starting_state(store, progress, learner, data, mesh)
+        on_leader(lambda: store.begin(data.run, progress.saved))
         log.info(
             "Training on %d %s, validating on %d%s; learning rate %g; %d %s device(s).",
             len(data.train),
-            "new simulated clips an epoch" if is_simulated(config) else "clips",
+            "simulated clips an epoch" if is_simulated(config) else "clips",
             len(data.val),
             "" if config.data.fold in (None, NO_FOLD) else f", holding out fold {config.data.fold}",
             *(config.optimizer.learning_rate, mesh.size, mesh.devices.flat[0].platform),
         )
-        best = _fit(config, workdir, saved, learner, state, data, mesh)
+        best = _fit(store, progress, learner, state, data, mesh)
+        on_leader(store.finish)
     log.info(
-        "Best validation loss %.4f, at epoch %d; saved in %s.", best.val_loss, best.epoch, workdir
+        "Best validation loss %.4f, at epoch %d; saved in %s.",
+        best.val_loss,
+        best.epoch,
+        store.name,
     )
-    tune_decoding(workdir)
     return best
 
 
-def _progress(config: ConfigDict, workdir: Path) -> list[Checkpoint]:
-    """The checkpoints that this run has so far. Those of a different run are refused.
-
-    A `data.mirror` of "auto" becomes what the run decided when it began.
-    """
-    if not (workdir / RUN_FILE).exists():
-        return []
-    run, saved = read_run(workdir), checkpoints.list_checkpoints(workdir)
-    if saved:
-        if all("mirror" in c.data for c in (config, run.config)) and config.data.mirror == "auto":
-            config.data.mirror = run.config.data.mirror
-        check_same_config(workdir, run, config)
-    return saved
+def _first_look(store: Store, config: ConfigDict) -> Progress:
+    """What can be said at once, before the audio is read."""
+    root = Path(config.data.root)
+    if config.data.fold is None and root.is_dir() and not is_simulated(config):
+        try:
+            config.data.fold = default_fold(read_corpus(config.task, root), None)
+        except UserError:
+            check_dataset(config, decode=True)  # Names that fault with all the others.
+            raise
+    progress = store.look(config)
+    if config.init_from and not progress.latest:
+        check_source(config.init_from)
+    return progress
 
 
 def _finished(config: ConfigDict, saved: list[Checkpoint]) -> bool:
@@ -124,110 +122,134 @@ def _finished(config: ConfigDict, saved: list[Checkpoint]) -> bool:
 
 
 def _starting_state(
-    config: ConfigDict,
-    workdir: Path,
-    saved: list[Checkpoint],
-    learner: Learner,
-    data: Data,
-    mesh: Mesh,
+    store: Store, progress: Progress, learner: Learner, data: Data, mesh: Mesh
 ) -> State:
-    key, everywhere = jax.random.key(config.seed), replicated(mesh)
+    config, latest, everywhere = progress.config, progress.latest, replicated(mesh)
+    key = jax.random.key(config.seed)
     shapes = init_state.eval_shape(learner, key)
     check_frozen(learner, shapes.variables)
-    if saved:
-        log.info("Resuming after epoch %d.", saved[-1].epoch)
-        variables, opt_state = shapes
-        return State(
-            *checkpoints.restore(workdir, saved[-1].step, variables, opt_state, everywhere)
-        )
-    variables, opt_state = init_state(learner, key)
+    if latest:
+        log.info("Resuming at step %d.", latest.step)
+        restored = on_leader(lambda: checkpoints.restore(store.folder, latest, *shapes))
+        return place(State(*restored), everywhere)
+    fresh = jax.device_get(init_state(learner, key))
     if config.init_from:
-        variables = transfer(config, learner.system, variables, everywhere)
-    elif "input_stats" in variables:
-        with data.batcher.batches(data.train) as batches:
+        taken = on_leader(lambda: transfer(config, learner.system, fresh.variables))
+        return place(State(taken, fresh.opt_state), everywhere)
+    variables, opt_state = place(fresh, everywhere)
+    if "input_stats" in variables:
+        with jax.set_mesh(mesh), data.batcher.batches(data.train) as batches:
             for batch in batches:
                 variables |= input_stats_step(learner.system, variables, _place(batch, mesh))
                 jax.block_until_ready(variables)
-    return jax.device_put(State(variables, opt_state), everywhere)
+    return State(variables, opt_state)
+
+
+class _Totals(collections.defaultdict[str, float]):
+    """An epoch's sums so far: of each loss over the clips, of the `clips`, and of `_TIMES`."""
+
+    def __init__(self, sums: Mapping[str, float]) -> None:
+        super().__init__(float, sums)
+
+    def add(self, losses: Mapping[str, Any], batch: Batch, split: str, step: int) -> None:
+        losses, clips = jax.device_get(losses), int(np.count_nonzero(batch.lengths))
+        if not math.isfinite(losses["loss"]):
+            raise UserError(
+                f"the {split} loss is {losses['loss']} near step {step}; earlier checkpoints are "
+                "kept. Try a lower optimizer.learning_rate"
+            )
+        self["clips"] += clips
+        for name, loss in losses.items():
+            self[name] += float(loss) * clips
+
+    def means(self) -> dict[str, float]:
+        return {
+            k: x / self["clips"] for k, x in sorted(self.items()) if k not in ("clips", *_TIMES)
+        }
 
 
 def _fit(
-    config: ConfigDict,
-    workdir: Path,
-    saved: list[Checkpoint],
-    learner: Learner,
-    state: State,
-    data: Data,
-    mesh: Mesh,
+    store: Store, progress: Progress, learner: Learner, state: State, data: Data, mesh: Mesh
 ) -> Checkpoint:
-    epochs, per_epoch = config.train.epochs, data.steps
-    step, key = saved[-1].step if saved else 0, jax.random.fold_in(jax.random.key(config.seed), 1)
+    config, saved, latest = progress
+    step, key = latest.step if latest else 0, jax.random.fold_in(jax.random.key(config.seed), 1)
+    totals = _Totals(latest.totals if isinstance(latest, Pause) else {})
+    # Reading the loss of the step before keeps the device busy, and the host one batch ahead of it.
+    unread: collections.deque[tuple[Any, Batch]] = collections.deque()
+
+    def read_losses(keep: int) -> None:
+        while len(unread) > keep:
+            totals.add(*unread.popleft(), "training", step)
+
+    def run_epoch(epoch: int) -> dict[str, Any]:
+        nonlocal state, step
+        began = time.perf_counter() - totals["train_seconds"]
+        while step < epoch * data.steps:
+            asked = time.perf_counter()
+            batch = next(batches)
+            totals["input_wait_seconds"] += time.perf_counter() - asked
+            state, losses = train_step(learner, state, _place(batch, mesh), key, step)
+            unread.append((losses, batch))
+            step += 1
+            read_losses(keep=int(step < epoch * data.steps))
+            totals["train_seconds"] = time.perf_counter() - began
+            bar.update()
+            stop.check(state)
+        val = validate(learner.system, state.variables, data, mesh, step, stop.check)
+        timing = {name: totals[name] for name in _TIMES}
+        return {"epoch": epoch, "train": totals.means(), "val": val, "time": timing}
+
+    def save(point: Checkpoint | Pause, metrics: Any = None) -> None:
+        on_leader(lambda: store.save(point, saved, state, metrics))
+
+    options = {"unit": "step", "mininterval": 1, "disable": not is_leader()}
     with (
+        Stop(mesh) as stop,
         data.training_batches(step) as batches,
-        checkpoints.open_checkpointer(workdir) as checkpointer,
-        contextlib.closing(MetricsLog(workdir, step)) as metrics_log,
         tqdm(
-            desc="Training", total=epochs * per_epoch, initial=step, unit="step", mininterval=1
+            desc="Training", total=config.train.epochs * data.steps, initial=step, **options
         ) as bar,
     ):
-        while not _finished(config, saved):
-            began, waited, losses, sizes = time.perf_counter(), 0.0, [], []
-            for _ in range(per_epoch):
-                asked = time.perf_counter()
-                batch = next(batches)
-                waited += time.perf_counter() - asked
-                state, loss = train_step(learner, state, _place(batch, mesh), key, step)
-                losses.append(loss)
-                sizes.append(int(np.count_nonzero(batch.lengths)))
-                # Reading the loss of the step before keeps the device busy, and the host at most
-                # one batch ahead of it.
-                _check_finite(losses[max(0, len(losses) - 2)], "training", step)
-                step += 1
-                bar.update()
-            train = _check_finite(_mean(losses, sizes), "training", step)
-            seconds = time.perf_counter() - began
-            val = validate(learner.system, state.variables, data, mesh, step)
-            saved = [*saved, Checkpoint(step, step // per_epoch, val["loss"])]
-            timing = {"train_seconds": seconds, "input_wait_seconds": waited}
-            metrics_log.write(
-                step, {"epoch": saved[-1].epoch, "train": train, "val": val, "time": timing}
-            )
-            checkpoints.save(checkpointer, saved[-1], *state)
-            bar.set_postfix(
-                epoch=saved[-1].epoch, loss=train["loss"], val_loss=val["loss"], refresh=False
-            )
+        try:
+            for epoch in itertools.count(saved[-1].epoch + 1 if saved else 1):
+                if _finished(config, saved):
+                    break
+                with jax.set_mesh(mesh):
+                    metrics = run_epoch(epoch)
+                saved = [*saved, Checkpoint(step, epoch, metrics["val"]["loss"])]
+                save(saved[-1], metrics)
+                totals.clear()
+                shown = {"loss": metrics["train"]["loss"], "val_loss": saved[-1].val_loss}
+                bar.set_postfix(epoch=epoch, **shown, refresh=False)
+        except Interrupted:
+            read_losses(keep=0)
+            save(Pause(step, dict(totals)))
+            on_leader(store.wait)
+            log.info("\nSaved step %d; the same command again resumes.", step)
+            raise
+        on_leader(store.wait)
     return best_of(saved)
 
 
 def validate(
-    system: System, variables: Variables, data: Data, mesh: Mesh, step: int
+    system: System,
+    variables: Variables,
+    data: Data,
+    mesh: Mesh,
+    step: int,
+    after_batch: Callable[[Any], None],
 ) -> dict[str, Any]:
     """The losses and metrics of the validation clips, each of which counts exactly once."""
-    losses, sizes, scores = [], [], []
+    totals, scores = _Totals({}), []
     with data.batcher.batches(data.val) as batches:
         for batch in batches:
-            loss, rows = jax.device_get(eval_step(system, variables, _place(batch, mesh)))
-            losses.append(loss)
-            scores.append(rows[batch.lengths > 0])
-            sizes.append(len(scores[-1]))
-    mean = _check_finite(_mean(losses, sizes), "validation", step)
+            losses, rows = jax.block_until_ready(eval_step(system, variables, _place(batch, mesh)))
+            totals.add(losses, batch, "validation", step)
+            scores.append(np.asarray(rows)[batch.lengths > 0])
+            after_batch(rows)
     targets = np.array([record.target for record in data.val])
-    return mean | system.task.metrics(np.concatenate(scores), targets)
+    return totals.means() | system.task.metrics(np.concatenate(scores), targets)
 
 
 def _place(batch: Batch, mesh: Mesh) -> Batch:
-    return jax.device_put(batch, by_batch(mesh))
-
-
-def _mean(losses: list[dict[str, Any]], sizes: Sequence[int]) -> dict[str, float]:
-    losses = jax.device_get(losses)
-    return {k: float(np.average([loss[k] for loss in losses], weights=sizes)) for k in losses[0]}
-
-
-def _check_finite(losses: dict[str, Any], split: str, step: int) -> dict[str, Any]:
-    if not math.isfinite(loss := float(losses["loss"])):
-        raise UserError(
-            f"the {split} loss is {loss} near step {step}; earlier checkpoints are kept. "
-            "Try a lower optimizer.learning_rate"
-        )
-    return losses
+    return place(batch, by_batch(mesh), len(batch.lengths))

@@ -22,7 +22,7 @@ _REMEDIES = {
 }
 
 
-def find_mirror(source: Path, root: Path, clips: Sequence[Clip]) -> str:
+def find_mirror(source: str, root: Path, clips: Sequence[Clip]) -> str:
     """The `data.mirror` under which the weights in `source` agree with these training clips."""
     from scipy.stats import pearsonr  # A second to import.
 

@@ -28,4 +28,7 @@ def make_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformati
         "adam": optax.chain(decay, optax.adam(schedule, config.momentum)),
         "adamw": optax.adamw(schedule, config.momentum, weight_decay=config.weight_decay),
     }
-    return choose(optimizers, config.name, "optimizer.name")
+    optimizer = choose(optimizers, config.name, "optimizer.name")
+    if "max_gradient" in config:
+        return optax.chain(optax.clip_by_global_norm(config.max_gradient), optimizer)
+    return optimizer

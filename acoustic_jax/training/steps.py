@@ -14,6 +14,7 @@ from jaxtyping import Array
 
 from acoustic_jax.data.batch import Batch
 from acoustic_jax.models.layers import BatchNorm
+from acoustic_jax.sharding import everywhere
 from acoustic_jax.tasks.system import System, Variables
 
 
@@ -73,6 +74,9 @@ def loss_and_gradients(
     """A training batch's losses, the variables with new statistics, and the gradients."""
     system = learner.system
     features, frames = system.model_inputs(batch.inputs, batch.lengths)
+    features, frames, targets = system.augmentation(
+        jax.random.fold_in(key, 0), features, frames, batch.targets, system.task.mix_targets
+    )
 
     def objective(params: Any) -> tuple[Array, Any]:
         with nn.intercept_methods(learner.keep_frozen_statistics):
@@ -84,7 +88,7 @@ def loss_and_gradients(
                 rngs={"dropout": key},
                 mutable=["batch_stats"],
             )
-        losses = system.task.losses(outputs, batch.targets, frames)
+        losses = system.task.losses(outputs, targets, frames)
         return losses["loss"], (losses, statistics)
 
     gradients, (losses, statistics) = jax.grad(objective, has_aux=True)(
@@ -109,7 +113,8 @@ def eval_step(system: System, variables: Variables, batch: Batch) -> tuple[dict[
     """A batch's losses, and each row's scores."""
     features, frames = system.model_inputs(batch.inputs, batch.lengths)
     outputs = system.apply(variables, features, frames)
-    return system.task.losses(outputs, batch.targets, frames), system.task.scores(outputs, frames)
+    scores = everywhere(system.task.scores(outputs, frames))
+    return system.task.losses(outputs, batch.targets, frames), scores
 
 
 @functools.partial(jax.jit, static_argnums=0)

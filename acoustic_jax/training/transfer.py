@@ -1,29 +1,28 @@
 """Starting from another run's weights (`init_from`), and freezing layers (`train.freeze`)."""
 
-from pathlib import Path
-from typing import Any
-
+import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 from acoustic_jax.data.site import OPPOSITES
 from acoustic_jax.data.tables import canonical
 from acoustic_jax.errors import UserError, listing
+from acoustic_jax.inference import Predictor
 from acoustic_jax.tasks.system import System, Variables
-from acoustic_jax.training.checkpoints import best_step, restore_variables
 from acoustic_jax.training.steps import Learner, matches
-from acoustic_jax.workdir import read_run
+from acoustic_jax.workdir import on_disk, read_run
 
 
-def transfer(config: ConfigDict, system: System, fresh: Variables, sharding: Any) -> Variables:
+def check_source(source: str) -> None:
+    with on_disk(source) as (folder, _):
+        read_run(folder)
+
+
+def transfer(config: ConfigDict, system: System, fresh: Variables) -> Variables:
     """The best variables of `init_from`; the heads stay `fresh` if the classes are other ones."""
-    source = Path(config.init_from)
-    run = read_run(source)
-    trained = flatten_dict(
-        restore_variables(
-            source, best_step(source), System.from_config(run.config, run.classes), sharding
-        )
-    )
+    source = config.init_from
+    predictor = Predictor(source)
+    run, trained = predictor.run, flatten_dict(jax.device_get(predictor.variables))
     new_heads = list(map(canonical, run.classes)) != list(map(canonical, system.task.classes))
     variables = flatten_dict(fresh)
     wanted = [path for path in variables if not (new_heads and path[1].endswith("head"))]

@@ -3,8 +3,9 @@
 import logging
 from pathlib import Path
 
+from acoustic_jax.checkpoints import best_step
+from acoustic_jax.config import is_simulated
 from acoustic_jax.inference import Predictor
-from acoustic_jax.training.checkpoints import best_step
 from acoustic_jax.workdir import read_run, read_tuning, write_tuning
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ def tune_decoding(workdir: Path) -> None:
     ):
         return
     predictor = Predictor(workdir)
-    val = predictor.split("val")
+    val = predictor.simulated_split() if is_simulated(config) else predictor.split("val")
     found = {index: list(windows) for index, windows in predictor.windows(val.lengths, val.read)}
     windows = [found[index] for index in range(len(found))]
     write_tuning(

@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from acoustic_jax.cli.commands import set_up_libraries
 from acoustic_jax.cli.main import run_command
 from acoustic_jax.errors import UserError
+from acoustic_jax.files import atomic
+from acoustic_jax.report.page import render
 from acoustic_jax.tasks import read_corpus
 from experiments.dcase2017.plan import SCALES, Study
-from experiments.dcase2017.plot import plot_frames
 from experiments.dcase2017.tables import write_tables
 from experiments.study import command, runner
 
@@ -49,7 +50,8 @@ def _run(arguments: argparse.Namespace) -> None:
     )
     (job,) = study.groups(seeds[0])["events", "framecnn"]
     if job.scores and not arguments.estimate:
-        plot_frames(job.workdir, study.out / "tables" / "frames.png")
+        with atomic(study.out / "tables" / "frames.html") as scratch:
+            scratch.write_text(render([job.workdir]), "utf-8")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -51,6 +51,14 @@ SCALES = {
 }
 
 
+def write_benchmark(out: Path, esc10: Path, sizes: Mapping[str, int]) -> None:
+    """Does nothing if the soundscapes are there. Several jobs may ask for them at once."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(out.with_suffix(".lock")):
+        if not out.exists():
+            write_soundscapes(out, esc10, Recipe(BACKGROUNDS), sizes, 0)
+
+
 def _score_events(predictor: Predictor) -> dict[str, Any]:
     """With `spread`: the detection scores of each tag spread over its window."""
     test, task = predictor.split("test"), predictor.system.task
@@ -86,11 +94,8 @@ class Study:
             for clip, fold in zip(corpus.clips, folds, strict=True)
         ]
         write_table(self.out / "by_clip/manifest.csv", [("path", "label", "fold"), *rows])
-        with filelock.FileLock(self.out / "soundscapes.lock"):
-            if not self.task4 and not self.events.exists():
-                write_soundscapes(
-                    self.events, self.scenes, Recipe(BACKGROUNDS), self.scale.soundscapes, 0
-                )
+        if not self.task4:
+            write_benchmark(self.events, self.scenes, self.scale.soundscapes)
 
     def _job(
         self, task: str, system: str, folder: str, root: Path, fold: int | None, seed: int

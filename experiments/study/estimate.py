@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from acoustic_jax.checkpoints import list_checkpoints
 from acoustic_jax.config import is_simulated, resolve
 from acoustic_jax.data.batch import Batch, padded_rows
 from acoustic_jax.sharding import by_batch, make_mesh
 from acoustic_jax.simulation.stream import Stream
 from acoustic_jax.tasks.system import System
-from acoustic_jax.training.checkpoints import list_checkpoints
 from acoustic_jax.training.optimizers import make_optimizer
 from acoustic_jax.training.steps import Learner, init_state, train_step
 from experiments.study.runner import Job
@@ -59,8 +59,8 @@ def _rates(job: Job) -> tuple[float, float]:
         start, seconds = time_twice(step)
     seconds *= examples / config.train.batch_size
     if is_simulated(config):
-        records = Stream(config).epoch(0)[:4]
-        seconds += time_twice(lambda: [record.read() for record in records])[1] / len(records)
+        records, repeats = Stream(config).epoch(0)[:4], config.data.simulation.repeats
+        seconds += time_twice(lambda: [x.read() for x in records])[1] / len(records) / repeats
     return start, seconds
 
 

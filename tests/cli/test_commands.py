@@ -6,23 +6,14 @@ import pytest
 from acoustic_jax.cli.demo import run_demo
 from acoustic_jax.cli.main import main
 from acoustic_jax.config import flatten, shipped_configs
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*words, status=0):
-        capsys.readouterr()
-        assert main([str(word) for word in words]) == status
-        output = capsys.readouterr()
-        return output.err if status else output.out
-
-    return run
+from tests.helpers import QUICK
 
 
 def test_predict_then_score_equals_evaluate(run, site, counting_run, tmp_path):
     evaluated = json.loads(run("evaluate", "--workdir", counting_run, "--split", "val", "--json"))
     assert evaluated.pop("split") == "val"
     notes = evaluated.pop("notes")
+    assert min(evaluated.pop("coverage").values()) >= 0.9 and evaluated.pop("interval_width")
     out = tmp_path / "new folder/counts.csv"
     for inputs in [site / "val"], [site / "val.csv"], sorted((site / "val").iterdir())[::-1]:
         run("predict", "--workdir", counting_run, "--out", out, *inputs)
@@ -45,13 +36,18 @@ def test_simulate_then_train_twice(run, tmp_path):
     run("simulate", "--out", tmp_path / "site", "--train", 2, "--val", 1)
     words = "train", "--config", "counting_default", "--workdir", tmp_path / "run"
     words += f"--config.data.root={tmp_path}/site", "--config.train.epochs", 1
+    words += tuple(f"--config.{key}={value}" for key, value in QUICK["counting_default"].items())
     assert "Training on 2 clips, validating on 1" in run(*words)
     assert "has finished" in run(*words)
     assert "split: val" in run("evaluate", "--workdir", tmp_path / "run")
 
 
 def test_the_demos_workdir_is_complete_wherever_it_moves(run, tmp_path, capsys):
-    run_demo(tmp_path / "demo", {"train": 2, "val": 1, "test": 3})
+    run_demo(
+        tmp_path / "demo",
+        {"train": 2, "val": 1, "test": 3},
+        QUICK["counting_default"] | {"train.epochs": 1},
+    )
     assert "on 3 held-out simulated minutes" in capsys.readouterr().out
     moved = (tmp_path / "demo").rename(tmp_path / "moved")
     assert (moved / "demo.png").read_bytes().startswith(b"\x89PNG")
@@ -74,9 +70,13 @@ def test_the_demos_workdir_is_complete_wherever_it_moves(run, tmp_path, capsys):
         ("predict --workdir {run} --out o.csv site/train", "00001.flac: the file is truncated"),
         ("predict --workdir {run} --out o.csv nowhere.wav", "nowhere.wav: no such file"),
         ("predict --workdir {run} --out site/val.csv site/val.csv", "is one of the inputs"),
-        ("predict --workdir {run} --out o.csv --events o.csv site/val", "must be two files"),
+        (
+            "predict --workdir {run} --out o.csv --events o.csv site/val",
+            "each output must be another file",
+        ),
         ("predict --workdir {run} --out o.csv --audacity site site/val", "not empty"),
-        ("predict --workdir {run} --out o.csv --audacity new site/val", "need a model of events"),
+        ("train --config scene_mlp --workdir w --coordinator 127.0.0.1:1", "goes with --processes"),
+        ("check --config scene_mlp --config.data.root=gs://b/data", "must be on a disk"),
         ("score --task counting --reference no.csv --predictions no.csv", "no.csv: no such file"),
         ("simulate --out site", "not empty"),
         ("simulate --out new --meta no.json", "no.json"),

@@ -64,6 +64,9 @@ def test_wrong_channels_and_absurd_lengths_are_refused(tmp_path):
     soundfile.write(tmp_path / "b.wav", np.zeros(360_000), 1)
     with pytest.raises(UserError, match="48 hours"):
         open_audio(tmp_path / "b.wav", 16_000, 1)
+    soundfile.write(tmp_path / "c.wav", np.zeros(100_000), 1)
+    with pytest.raises(UserError, match="its rate is 1 Hz"):
+        open_audio(tmp_path / "c.wav", 16_000, 1)
 
 
 def test_clutter_is_passed_over(tmp_path):

@@ -6,8 +6,9 @@ import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorflow_datasets.core.utils import gcs_utils
 
+from acoustic_jax.data import builders
+from acoustic_jax.data.audio import open_audio
 from acoustic_jax.data.batch import padded_length
-from acoustic_jax.data.builders import prepare
 from acoustic_jax.data.manifest import read_manifest
 from acoustic_jax.data.pipeline import Batcher, Record
 from acoustic_jax.data.site import read_site
@@ -15,6 +16,12 @@ from tests.helpers import make_system
 
 COUNTING = make_system("counting_default").frontend
 SCENES = make_system("scene_framecnn").frontend
+
+
+def prepare(corpus, frontend, store_features):
+    form = frontend.sample_rate, frontend.channels
+    files = {clip.name: open_audio(corpus.root / clip.name, *form) for clip in corpus.clips}
+    return builders.prepare(corpus, files, frontend, store_features, builders.version_of(corpus))
 
 
 def test_records_hold_the_files_and_nothing_is_fetched(site, tmp_path, monkeypatch):
@@ -69,7 +76,7 @@ def test_preparing_does_not_hold_the_dataset(tmp_path, monkeypatch):
 
 def test_each_epoch_has_every_clip_once_and_any_step_can_start():
     records = [Record(lambda n=n: (np.full((1, n), n),), n, (n,)) for n in range(1, 12)]
-    batcher = Batcher.fit(records, batch_size=3, devices=4, frontend=None)
+    batcher = Batcher.fit(records, batch_size=3, devices=4, frontend=None, own_devices=range(4))
 
     def order(start):
         with batcher.batches(records, seed=0, epochs=2, start=start) as batches:
@@ -84,6 +91,18 @@ def test_each_epoch_has_every_clip_once_and_any_step_can_start():
     first, second = np.concatenate(steps[:4]).tolist(), np.concatenate(steps[4:]).tolist()
     assert sorted(first) == sorted(second) == list(range(1, 12)) and first != second
     assert order(5) == steps[5:]
+
+
+def test_a_process_reads_its_own_rows_alone():
+    read = []
+    records = [
+        Record(lambda n=n: read.append(n) or (np.full((1, 2), n),), 2, (n,)) for n in range(7)
+    ]
+    for devices, expected in (range(2), [0, 1, 2, 3]), (range(2, 4), [4, 5, 6]):
+        read.clear()
+        batch = Batcher.fit(records, 7, 4, None, devices).collate(records)
+        assert sorted(read) == expected and batch.inputs[:, 0, 0].tolist() == [*expected, 0][:4]
+        assert batch.targets[:, 0].tolist() == [*range(7), 0]
 
 
 def test_padded_lengths_are_few():

@@ -53,4 +53,4 @@ def test_a_share_of_a_tiny_study_runs(sounds, tmp_path):
     mlp, framecnn, *_ = read_csv(tmp_path / "tables/table3.csv")
     assert (mlp["ours"], float(framecnn["ours"])) == ("", scores["error_rate"])
     assert scores["spread"]["deletion_rate"] <= scores["deletion_rate"]
-    assert (tmp_path / "tables/frames.png").read_bytes().startswith(b"\x89PNG")
+    assert "Shading is true events" in (tmp_path / "tables/frames.html").read_text()

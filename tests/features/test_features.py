@@ -122,14 +122,19 @@ def test_gcc_peaks_at_minus_the_delay(delay):
     assert peak - 24 == -delay
 
 
-def test_steered_response_points_at_the_source():
-    frontend, x = make_system("counting_default").frontend, noise(16_000)
+@pytest.mark.parametrize(("name", "dead"), [("steered_response", []), ("weighted_response", [1])])
+def test_a_response_points_at_the_source(name, dead):
+    frontend, x = (
+        make_system("counting_default", {"features.names": (name,)}).frontend,
+        noise(16_000),
+    )
     hertz = np.fft.rfftfreq(len(x), 1 / 16_000)
     leads = np.array(frontend.positions) * np.linspace(-1, 1, 24)[18] / 343
     channels = np.fft.irfft(np.fft.rfft(x) * np.exp(2j * np.pi * hertz * leads[:, None]))
-    response = frontend(np.float32(channels)[None])[1][0].mean(1)
+    channels[dead] = 0
+    response = frontend(np.float32(channels)[None])[0][0].mean(1)
     assert response.argmax(-1).tolist() == [18, 18, 18]
-    assert response.max(-1).min() > 0.98
+    assert response.max(-1).min() > 0.98 and response.max() < 1.001
 
 
 @pytest.mark.parametrize("feature", FEATURES)

@@ -2,11 +2,13 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit, logit
 
 from acoustic_jax.errors import UserError
 from acoustic_jax.models import build_model
 from acoustic_jax.models.layers import BatchNorm, frame_mask
 from tests.helpers import (
+    QUICK,
     TINY_CRNN,
     TINY_FRAMECNN,
     assert_trees_close,
@@ -18,7 +20,8 @@ pytestmark = pytest.mark.usefixtures("full_precision")
 SMALL = {
     "counting_baseline": TINY_CRNN | {"features.n_mels": 12},
     "counting_matching": TINY_CRNN,
-    "counting_default": {},
+    "counting_default": QUICK["counting_default"],
+    "events_default": QUICK["events_default"] | {"model.dropout": 0.0},
     "scene_framecnn": TINY_FRAMECNN | {"model.dropout": 0.0},
     "events_mlp": {"model.dropout": 0.0},
 }
@@ -105,11 +108,20 @@ def test_frame_outputs_line_up_with_a_click():
     assert abs(np.mean(centres - clicks)) <= 0.5
 
 
-def test_the_rate_counter_counts_nothing_in_silence():
-    system = make_system("counting_default")
-    samples = np.zeros((1, 4, 16_000), np.int16)
-    outputs = runner(system, False)(random_variables(system), samples, np.array([16_000]))[0]
-    assert not outputs["counts"].any()
+@pytest.mark.parametrize(
+    ("pooling", "formula"),
+    [
+        ("linear_softmax", lambda z: logit((expit(z) ** 2).sum(0) / expit(z).sum(0))),
+        ("soft_maximum", lambda z: np.log(np.exp(z).mean(0))),
+    ],
+)
+def test_a_taggers_clip_is_pooled_from_its_frames(pooling, formula):
+    system = make_system("events_default", SMALL["events_default"] | {"model.pooling": pooling})
+    samples, run = noise(system, 1, 50_000), runner(system, False)
+    outputs = run(random_variables(system), samples, np.array([41_000]))[0]
+    assert_allclose(
+        outputs["clip_logits"][0], formula(outputs["frame_logits"][0, :41:4]), atol=1e-5
+    )
 
 
 def test_only_linen_modules_can_be_named():

@@ -92,8 +92,8 @@ def test_the_organisers_pass_bys_are_mixed_where_they_count(root, organisers_zip
 
 
 def test_training_from_a_meta_file_alone_resumes_and_evaluates(root, tmp_path):
-    overrides = SMALL | {"optimizer.schedule": "constant"}
-    for name, stops in ("whole", [2]), ("parts", [1, 2]):
+    overrides = SMALL | {"optimizer.schedule": "constant", "data.simulation.repeats": 2}
+    for name, stops in ("whole", [3]), ("parts", [1, 3]):
         for epochs in stops:
             train("counting_default", root, tmp_path / name, overrides | {"train.epochs": epochs})
     whole, parts = (acoustic_jax.load(tmp_path / name) for name in ("whole", "parts"))
@@ -103,7 +103,7 @@ def test_training_from_a_meta_file_alone_resumes_and_evaluates(root, tmp_path):
     assert (scores["split"], scores["clips"]) == ("simulated val", 2)
     Site(density=10).write(root / "meta.json")
     with pytest.raises(UserError, match="have changed"):
-        train("counting_default", root, tmp_path / "parts", overrides | {"train.epochs": 3})
+        train("counting_default", root, tmp_path / "parts", overrides | {"train.epochs": 4})
 
 
 @pytest.mark.parametrize(

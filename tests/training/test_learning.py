@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 import acoustic_jax
-from tests.helpers import TINY_FRAMECNN, read_metrics, train
+from acoustic_jax.workdir import read_metrics
+from tests.helpers import TINY_FRAMECNN, train
 
 
 @pytest.mark.parametrize("name", ["counting_baseline", "counting_matching"])

@@ -1,6 +1,9 @@
+import itertools
 import json
 import shutil
+import signal
 
+import filelock
 import jax
 import numpy as np
 import pytest
@@ -9,25 +12,24 @@ from flax.traverse_util import flatten_dict
 from numpy.testing import assert_allclose
 
 import acoustic_jax
+from acoustic_jax import checkpoints
 from acoustic_jax.data.corpus import split_corpus
 from acoustic_jax.data.manifest import read_manifest
-from acoustic_jax.errors import UserError
-from acoustic_jax.training import checkpoints, loop
-from acoustic_jax.training.setup import claim
+from acoustic_jax.errors import Interrupted, UserError
+from acoustic_jax.training import loop
+from acoustic_jax.workdir import read_metrics
+from experiments.kills import outcome
 from tests.helpers import (
+    COUNTING_RUN,
     TINY_CRNN,
     TINY_FRAMECNN,
     assert_trees_close,
     make_tones,
-    read_metrics,
     train,
+    variables,
 )
 
 SCENES = "scene_framecnn:small"
-
-
-def variables(workdir):
-    return jax.device_get(acoustic_jax.load(workdir).variables)
 
 
 def untimed(workdir):
@@ -60,8 +62,8 @@ def test_four_devices_give_the_losses_and_weights_of_one(request, tmp_path, name
 
 def test_the_workdir_records_the_run(counting_run):
     run = json.loads((counting_run / "run.json").read_text())
-    assert (run["format_version"], run["versions"]["jax"]) == (2, jax.__version__)
-    assert run["config"]["optimizer"]["learning_rate"] == 3e-3
+    assert (run["format_version"], run["versions"]["jax"]) == (3, jax.__version__)
+    assert run["config"]["optimizer"]["learning_rate"] == 1e-2
     assert [(row["epoch"], row["step"]) for row in read_metrics(counting_run)] == [
         (1, 2),
         (2, 4),
@@ -87,21 +89,31 @@ def test_validation_scores_every_clip_once(site, tmp_path):
     assert logged["val/mse"] == pytest.approx(np.mean((scores - targets) ** 2), rel=1e-4)
 
 
-def test_an_interrupted_run_ends_as_an_undisturbed_one(tones, scene_run, tmp_path, monkeypatch):
-    overrides, save = TINY_FRAMECNN | {"train.epochs": 15}, checkpoints.save
+def test_a_signal_saves_its_step_and_the_run_ends_as_an_undisturbed_one(
+    tones, scene_run, tmp_path, monkeypatch
+):
+    overrides = TINY_FRAMECNN | {"train.epochs": 15}
 
-    def stop_after_logging_epoch_3(checkpointer, checkpoint, *state):
-        if checkpoint.epoch == 3:
-            raise KeyboardInterrupt
-        save(checkpointer, checkpoint, *state)
+    def signal_in(name, call, number):
+        step, calls = getattr(loop, name), itertools.count(1)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpoints, "save", stop_after_logging_epoch_3)
-        train(SCENES, tones, tmp_path, overrides)
-    assert checkpoints.list_checkpoints(tmp_path)[-1].epoch == 2
+        def signalled(*arguments):
+            if next(calls) == call:
+                signal.raise_signal(number)
+            return step(*arguments)
+
+        with monkeypatch.context() as patch, pytest.raises(Interrupted, match=str(int(number))):
+            patch.setattr(loop, name, signalled)
+            train(SCENES, tones, tmp_path, overrides)
+        return sorted(path.name for path in (tmp_path / "checkpoints").iterdir())
+
+    assert signal_in("train_step", 2, signal.SIGTERM) == ["paused-2"]  # Of 3 in an epoch.
+    with pytest.raises(UserError, match="another config"):
+        train(SCENES, tones, tmp_path, overrides | {"seed": 1})
+    assert signal_in("eval_step", 2, signal.SIGINT) == ["3", "paused-6"]
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     train(SCENES, tones, tmp_path, overrides)
-    assert untimed(tmp_path) == untimed(scene_run)
-    assert_trees_close(variables(tmp_path), variables(scene_run), rtol=0)
+    assert outcome(tmp_path) == outcome(scene_run)
 
 
 def test_the_best_and_latest_are_kept_and_patience_stops(site, tmp_path, monkeypatch):
@@ -120,12 +132,15 @@ def test_an_existing_run_is_never_overwritten(site, counting_run, tmp_path):
         return {path: path.read_bytes() for path in counting_run.rglob("*") if path.is_file()}
 
     before = contents()
-    train("counting_default", site, counting_run, {"train.epochs": 3})
+    train("counting_default", site, counting_run, COUNTING_RUN)
     with pytest.raises(UserError, match="seed: 0 then, 1 now"):
-        train("counting_default", site, counting_run, {"train.epochs": 3, "seed": 1})
+        train("counting_default", site, counting_run, COUNTING_RUN | {"seed": 1})
     assert contents() == before
-    with claim(counting_run), pytest.raises(UserError, match="training there now"):
-        train("counting_default", site, counting_run, {"train.epochs": 4})
+    with (
+        filelock.FileLock(counting_run / ".lock"),
+        pytest.raises(UserError, match="training there now"),
+    ):
+        train("counting_default", site, counting_run, COUNTING_RUN | {"train.epochs": 4})
     (tmp_path / "checkpoints").mkdir()
     with pytest.raises(UserError, match="another program's run"):
         train("counting_default", site, tmp_path)
@@ -145,6 +160,18 @@ def test_resuming_on_changed_labels_is_refused(site, tmp_path):
 def test_a_diverging_run_stops(site, tmp_path):
     with pytest.raises(UserError, match=r"loss is (nan|inf)"):
         train("counting_default", site, tmp_path, {"optimizer.learning_rate": 1e30})
+
+
+def test_a_nan_keeps_the_last_good_checkpoint(site, counting_run, tmp_path, monkeypatch):
+    workdir, step = shutil.copytree(counting_run, tmp_path / "run"), loop.train_step
+
+    def poisoned(learner, state, batch, *rest):
+        return step(learner, state, batch._replace(targets=batch.targets * np.nan), *rest)
+
+    monkeypatch.setattr(loop, "train_step", poisoned)
+    with pytest.raises(UserError, match="loss is nan near step"):
+        train("counting_default", site, workdir, COUNTING_RUN | {"train.epochs": 5})
+    assert outcome(workdir) == outcome(counting_run)
 
 
 def test_input_statistics_come_from_the_training_clips_alone(tones, scene_run):

@@ -14,6 +14,17 @@ from acoustic_jax.errors import UserError
 from acoustic_jax.interop.convert import export_state_dict
 from tests.helpers import train
 
+# A model that hears how loud a vehicle is, and so which lane it is in.
+RATES = """
+from ml_collections import ConfigDict
+from acoustic_jax.configs import counting_default
+
+def get_config():
+    keys = counting_default.get_config().to_dict()
+    keys |= {"model": {"name": "rate_counter"}, "loss": {"matching_weight": 1.0}, "augment": {}}
+    keys["train"]["min_clips"], keys["optimizer"]["learning_rate"] = 0, 3e-3
+    return ConfigDict(keys | {"decoding": {"tune": False}})
+"""
 UNCHANGED = {"train.epochs": 1, "optimizer.learning_rate": 1e-20}
 
 
@@ -38,15 +49,24 @@ def make_site(root, seed, clips, order=1, labels=LABELS, balanced=False):
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
+    (folder / "rates.py").write_text(RATES)
     train(
-        "counting_default", make_site(folder / "site", 0, 40), folder / "run", {"train.epochs": 20}
+        str(folder / "rates.py"),
+        make_site(folder / "site", 0, 40),
+        folder / "run",
+        {"train.epochs": 20},
     )
     return folder / "run"
 
 
 def fine_tune(source, root, **more):
     workdir = root.with_name(f"{root.name}_run")
-    train("counting_default", root, workdir, UNCHANGED | {"init_from": str(source)} | more)
+    train(
+        str(source.with_name("rates.py")),
+        root,
+        workdir,
+        UNCHANGED | {"init_from": str(source)} | more,
+    )
     return acoustic_jax.load(workdir)
 
 
@@ -79,6 +99,7 @@ def test_the_choice_is_found_said_stored_and_used(
 
 def test_a_reversed_run_is_a_source_like_any_other(source, tmp_path):
     fine_tune(source, make_site(tmp_path / "a", 1, 20, order=-1))
+    (tmp_path / "rates.py").write_text(RATES)
     for name, order, mirror in ("b", -1, "channels"), ("c", 1, "no"):
         predictor = fine_tune(tmp_path / "a_run", make_site(tmp_path / name, 2, 20, order))
         assert predictor.run.config.data.mirror == mirror

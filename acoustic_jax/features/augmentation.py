@@ -1,0 +1,120 @@
+"""Random changes to a training batch's features, whose first is log-mels in dB.
+
+A row's changes depend on its place in the batch, and not on how many rows of padding follow.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from acoustic_jax.features.frontend import Features
+from acoustic_jax.features.spectral import decibels
+
+_RIPPLES = 4
+Targets = Float[Array, "batch classes"]
+
+
+def _by_row(x: Array) -> Array:
+    return x[:, None, None, None]
+
+
+def _at(x: Float[Array, "batch channels frames bands"], frames: Array) -> Array:
+    return jax.vmap(lambda clip, picks: clip[:, picks])(x, frames)
+
+
+def _partners(x: Array) -> Array:
+    """Swaps rows 0 and 1, 2 and 3, and so on, which stay on a device that has an even number."""
+    even = jnp.pad(x, [(0, len(x) % 2)] + [(0, 0)] * (x.ndim - 1))
+    return even.reshape(-1, 2, *x.shape[1:])[:, ::-1].reshape(even.shape)[: len(x)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """A config's `augment` section. By default nothing changes.
+
+    Attributes:
+      gain: the deviation of a clip's level, in dB.
+      equaliser: the deviation of a smooth curve over its bands, in dB.
+      decoys: the share of clips whose second feature loses its motion, and whose counts become 0.
+      coherence: each channel of the second feature is scaled by 1, give or take up to this.
+      shift: whether a clip is rotated in time.
+      mix: the share of clips that get another's sound, and its labels.
+      masks: how many stretches of time and of bands are hidden, each up to an eighth of them.
+    """
+
+    gain: float = 0.0
+    equaliser: float = 0.0
+    decoys: float = 0.0
+    coherence: float = 0.0
+    shift: bool = False
+    mix: float = 0.0
+    masks: int = 0
+
+    def __call__(
+        self,
+        key: Array,
+        features: Features,
+        frames: Int[Array, " batch"],
+        targets: Targets,
+        mix_targets: Callable[[Targets, Targets, Array], Targets],
+    ) -> tuple[Features, Array, Targets]:
+        """`mix_targets` takes two rows' targets, and the second one's share of their mixture."""
+        levels, *others = features
+        rows, _, size, bands = levels.shape
+        keys = (jax.random.fold_in(key, number) for number in itertools.count())
+
+        def uniform(*shape: int) -> Array:
+            return jax.random.uniform(next(keys), (rows, *shape))
+
+        def some_frames(number: int) -> Array:
+            return (uniform(number) * frames[:, None]).astype(int)
+
+        if self.decoys:  # A source that swells in one place, and others that jump about.
+            chosen, still = uniform() < self.decoys, _by_row(uniform())
+            loudness, picks = levels.mean((1, 3), keepdims=True), some_frames(8)
+            heard = _at(loudness, picks)
+            place = jnp.take_along_axis(picks, heard[:, 0, :, 0].argmax(1, keepdims=True), 1)
+            swell = jax.nn.sigmoid((loudness - heard.mean(2, keepdims=True)) / 3)
+            jumps = _by_row(uniform()) * _at(others[0], some_frames(size))
+            decoy = 2 * still * swell * _at(others[0], place) + (1 - still) * jumps
+            others[0] = jnp.where(_by_row(chosen), decoy, others[0])
+            targets = jnp.where(chosen[:, None], 0, targets)
+        if self.coherence:
+            others[0] *= 1 + self.coherence * (2 * uniform(others[0].shape[1], 1, 1) - 1)
+        if self.shift:
+            levels = _at(
+                levels, (some_frames(1) + jnp.arange(size)) % jnp.maximum(frames, 1)[:, None]
+            )
+        real = (jnp.arange(size) < frames[:, None])[:, None, :, None]
+        if self.mix:
+            power = jnp.where(real, 10 ** (levels / 10), 0)
+            share = uniform() * (uniform() < self.mix) * (_partners(frames) > 0) * (frames > 0)
+            # Between-class learning (Tokozume et al., 2018): the share is of equal loudness.
+            loudest = jnp.maximum(power.sum(3, keepdims=True).max(2, keepdims=True), 1e-9)
+            own, other = _by_row((1 - share) ** 2), _by_row(share**2)
+            power = (own * power + other * loudest * _partners(power / loudest)) / (own + other)
+            levels = decibels(power)
+            targets = mix_targets(targets, _partners(targets), share[:, None])
+            frames = jnp.maximum(frames, _partners(frames) * (share > 0))
+        if self.gain or self.equaliser:
+            ripples = np.cos(np.pi * np.outer(np.arange(_RIPPLES + 1), np.linspace(0, 1, bands)))
+            sizes = [self.gain] + [self.equaliser * (2 / _RIPPLES) ** 0.5] * _RIPPLES
+            curves = jax.random.normal(next(keys), (rows, len(sizes))) * np.array(sizes) @ ripples
+            levels += curves[:, None, None]
+        if self.masks:
+
+            def hidden(places: int, extent: Array | int) -> Array:
+                width = uniform(self.masks, 1) * extent / 8
+                start = uniform(self.masks, 1) * (extent - width)
+                return ((start <= jnp.arange(places)) & (jnp.arange(places) < start + width)).any(1)
+
+            mask = hidden(size, frames[:, None, None])[..., None] | hidden(bands, bands)[:, None]
+            mean = jnp.where(real, levels, 0).sum((2, 3), keepdims=True)
+            mean /= bands * jnp.maximum(real.sum(2, keepdims=True), 1)
+            levels = jnp.where(mask[:, None], mean, levels)
+        return (levels, *others), frames, targets

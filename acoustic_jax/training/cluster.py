@@ -1,0 +1,89 @@
+"""Training in several processes. The first, the leader, alone touches the workdir."""
+
+import atexit
+import contextlib
+import itertools
+import logging
+import os
+import pickle
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all
+from orbax.checkpoint.multihost import get_barrier_sync_fn
+
+from acoustic_jax.errors import UserError, exit_status, named_failure
+
+T = TypeVar("T")
+
+_HEARTBEAT_SECONDS = 20  # A process that is silent for this long is taken for dead.
+_PATIENCE_MS = 7 * 24 * 3600 * 1000  # The leader may prepare data for hours.
+_calls = itertools.count()
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def _exit(status: int, delay: float) -> None:
+    sys.stdout.flush()
+    time.sleep(delay)
+    os._exit(status)
+
+
+@contextlib.contextmanager
+def joined(
+    coordinator: str | None, processes: int | None, process_id: int | None
+) -> Iterator[None]:
+    """Joins the other processes for the rest of the program.
+
+    Without a `coordinator`, JAX finds them from SLURM or Cloud TPU.
+    """
+    jax.config.update("jax_enable_preemption_service", False)  # `Stop` takes SIGTERM.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for the leader.
+    with named_failure("cannot join the other processes"):
+        jax.distributed.initialize(
+            *(coordinator, processes, process_id),
+            cluster_detection_method="deactivate" if coordinator else None,
+            coordinator_bind_address=coordinator,  # Or it would listen on every interface.
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        )
+    leads = is_leader()
+    if not leads:
+        logging.getLogger("acoustic_jax").setLevel(logging.ERROR)
+    try:
+        yield
+    except BaseException as error:
+        # JAX would wait at exit for processes that wait for this one. The leader gives them a
+        # moment to say why they stop, as its end ends theirs.
+        atexit.register(_exit, exit_status(error), 2 * leads)
+        if any(word in str(error).lower() for word in ("gloo", "nccl", "coordination")):
+            cause = str(error).partition("\n")[0]
+            raise UserError(f"lost another process; the same commands resume. {cause}") from error
+        raise
+
+
+def on_leader(work: Callable[[], T]) -> T:
+    """Runs `work` in the leader, and gives every process its result, or its `UserError`."""
+    if jax.process_count() == 1:
+        return work()
+    outcome: tuple[Any, Exception | None] = None, None
+    if is_leader():
+        try:
+            outcome = work(), None
+        except (UserError, OSError) as error:
+            outcome = None, error
+    get_barrier_sync_fn()(key=f"acoustic_jax_{next(_calls)}", timeout_ms=_PATIENCE_MS)
+    message = pickle.dumps(outcome)
+    # Sizes are powers of two, so that few are compiled. Unpickling ignores the padding.
+    size = 1 << int(broadcast_one_to_all(np.int32(max(10, len(message).bit_length()))))
+    words = broadcast_one_to_all(np.frombuffer(message.ljust(size), np.int32))
+    result, failure = outcome if is_leader() else pickle.loads(words.tobytes())
+    if failure:
+        raise failure
+    return result

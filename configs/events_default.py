@@ -1,0 +1,18 @@
+"""`scene_default`'s network for events, whose tags are pooled from its frames by linear softmax.
+
+    acoustic-jax train --config events_default --workdir runs/events --config.data.root=recordings
+
+Time and scores: docs/results.md.
+"""
+
+from ml_collections import ConfigDict
+
+from acoustic_jax.configs import scene_default
+
+
+def get_config() -> ConfigDict:
+    config = scene_default.get_config()
+    config.task = "events"
+    config.model.update(pooling="linear_softmax", dilations=(1,))
+    config.decoding = {"tune": True, "median_seconds": 0.25, "tags_from_frames": False}
+    return config

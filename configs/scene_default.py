@@ -1,0 +1,39 @@
+"""A 2-D network for scenes, trained on mixtures of clips.
+
+    acoustic-jax train --config scene_default --workdir runs/scenes --config.data.root=recordings
+
+Time and scores: docs/results.md.
+"""
+
+from ml_collections import ConfigDict
+
+from acoustic_jax.configs.base import base_config
+
+
+def get_config() -> ConfigDict:
+    config = base_config("scene")
+    config.data.cache_features = True
+    config.features = {
+        "names": ("log_mel",),
+        "sample_rate": 44_100,
+        "channels": 1,
+        "n_fft": 2048,
+        "hop": 1024,
+        "padding": "same",
+        "n_mels": 64,
+    }
+    config.model.update(
+        name="tagger",
+        filters=(32, 64, 96),
+        kernel_size=5,
+        width=128,
+        dilations=(1, 2, 4),
+        pooling="soft_maximum",
+        dropout=0.2,
+    )
+    config.augment = {"gain": 4.0, "equaliser": 3.0, "shift": True, "mix": 0.7, "masks": 1}
+    config.loss = {"frame_weight": 0.0}
+    config.optimizer.update(name="adamw", schedule="one_cycle", weight_decay=0.05)
+    config.optimizer.default_rates.update(scratch=3e-3, finetune=1e-3)
+    config.train.update(epochs=40, batch_size=16, min_clips=800)
+    return config

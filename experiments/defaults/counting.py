@@ -1,0 +1,183 @@
+"""Counting on a simulated site that differs from what its meta.json would simulate."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import soundfile
+from matplotlib.figure import Figure
+
+from acoustic_jax.data.audio import open_audio, read_audio
+from acoustic_jax.data.manifest import read_manifest
+from acoustic_jax.data.site import LABELS, SAMPLE_RATE, read_counts, read_vehicles
+from acoustic_jax.data.tables import write_table
+from acoustic_jax.files import atomic
+from acoustic_jax.inference import Predictor
+from acoustic_jax.metrics.counting import counting_metrics, vehicle_metrics
+from acoustic_jax.simulation.traffic import draw_traffic
+from experiments.dcase2024.stand_ins import STAND_INS, write_stand_in
+from experiments.defaults.base import Row, Study
+from experiments.study.runner import Job
+
+_SITE, _SIZES = 1, {"train": 400, "val": 100, "test": 120}
+_FEW, _DENSE_MINUTES, _MINUTE = (10, 40), 16, 60 * SAMPLE_RATE
+_CRNN = {"train.epochs": 30, "train.batch_size": 8, "optimizer.learning_rate": 1e-3}
+
+Vehicles = Sequence[Sequence[tuple[float, str]]]  # Each minute's times and labels.
+
+
+def _score(predictor: Predictor, read: Callable[[int], np.ndarray], true: Vehicles) -> Any:
+    found = predictor.decode([""] * len(true), [_MINUTE] * len(true), lambda k, *_: read(k))
+    counts = np.array([[[x for _, x in own].count(label) for label in LABELS] for own in true])
+    predicted = np.stack([p.scores for p in found])
+    scores = counting_metrics(predicted, counts, LABELS) | {"mean": float(predicted.sum(1).mean())}
+    if intervals := [(p.total.low, p.total.high) for p in found if p.total]:
+        low, high = np.stack(intervals, 1)
+        ours, theirs = (collections.defaultdict[Any, list[float]](list) for _ in range(2))
+        for times, minutes in (ours, [[e[1:] for e in p.events] for p in found]), (theirs, true):
+            for minute, own in enumerate(minutes):
+                for time, label in own:
+                    times[minute, label].append(time)
+        scores["f1"] = vehicle_metrics(ours, theirs, LABELS)["f1"]
+        scores["coverage"] = float(((low <= counts) & (counts <= high)).mean(0).min())
+        scores["width"] = float((high - low).mean())
+    return scores
+
+
+class CountingStudy(Study):
+    """A row's labelled minutes include those that it validates on."""
+
+    task = "counting"
+    note = "A simulated site. `coverage` is the worst label's; `rain.mean` is vehicles a minute."
+    columns = (
+        *(f"{split}.rmse.{label}" for split in ("val", "test") for label in LABELS),
+        *("val.f1", "test.f1", "test.coverage", "test.width", "dead.f1", "dense.f1", "rain.mean"),
+    )
+    rows: ClassVar = {
+        "default": Row(final=True),
+        "minutes0": Row({"data.source": "simulated"}, True),
+        **{f"minutes{number}{x}": Row(final=True) for number in _FEW for x in ("", "_pretrained")},
+        "default_pretrained": Row(final=True),
+        "two_microphones": Row(final=True),
+        "baseline": Row(_CRNN, True, "counting_baseline"),
+        "matching": Row(_CRNN, True, "counting_matching"),
+        "no_likelihood": Row({"loss.likelihood_weight": 0.0, "loss.mse_weight": 1.0}),
+        "no_matching": Row({"loss.matching_weight": 0.0}),
+        "no_decoys": Row({"augment.decoys": 0.0}),
+        "no_coherence": Row({"augment.coherence": 0.0}),
+        "no_gain": Row({"augment.gain": 0.0, "augment.equaliser": 0.0}),
+    }
+
+    @property
+    def site(self) -> Path:
+        return self.out / "sites" / f"loc{_SITE}"
+
+    def _root(self, name: str) -> Path:
+        own = name.startswith(("minutes", "two"))
+        return self.out / "sites" / (name.removesuffix("_pretrained") if own else "minutes400")
+
+    def prepare(self, names: Sequence[str]) -> None:
+        write_stand_in(self.site, _SITE, _SIZES, 60)
+        counts = list(read_counts(self.site / "train.csv").items())
+        for root in {self._root(name) for name in [*names, "minutes0"]}:
+            if root.exists():
+                continue
+            with atomic(root) as folder:
+                rows = [(self.site / name, *row) for name, row in counts]
+                if root.name == "two_microphones":
+                    folder.mkdir()
+                    for path, *_ in rows:
+                        samples = soundfile.read(str(path), dtype="int16")[0][:, ::3]
+                        soundfile.write(
+                            folder / f"{Path(str(path)).stem}.wav", samples, SAMPLE_RATE
+                        )
+                    rows = [(Path(f"{Path(name).stem}.wav"), *row) for name, row in counts]
+                else:
+                    rows = rows[: int(root.name.removeprefix("minutes"))]
+                write_table(folder / "train.csv", [("path", *LABELS), *rows])
+                STAND_INS[_SITE].meta.write(folder / "meta.json")
+
+    def _split(self, split: str) -> tuple[Callable[[int], np.ndarray], Vehicles]:
+        names, vehicles = list(read_counts(self.site / f"{split}.csv")), self.site / "vehicles.csv"
+        true = read_vehicles(vehicles)
+
+        def read(number: int) -> np.ndarray:
+            return soundfile.read(self.site / names[number], dtype="int16")[0].T
+
+        return read, [true.get(name, []) for name in names]
+
+    @functools.cached_property
+    def _dense(self) -> tuple[Callable[[int], np.ndarray], Vehicles]:
+        """40 vehicles a minute, where training had about 10."""
+        simulator, rng = STAND_INS[_SITE].simulator, np.random.default_rng(1)
+        site = dataclasses.replace(simulator.site, density=2000)
+        traffic = [draw_traffic(rng, site, 12, 60) for _ in range(_DENSE_MINUTES)]
+        minutes = [simulator.render(rng, vehicles, 60) for vehicles in traffic]
+        return minutes.__getitem__, [
+            [(v.time, v.label) for v in x if v.counts_in(60)] for x in traffic
+        ]
+
+    def _rain(self) -> tuple[Callable[[int], np.ndarray], Vehicles]:
+        """Real rain, looped: from ahead, from one side, or unrelated at each microphone."""
+        corpus = read_manifest(self.esc10)
+        column = corpus.classes.index("rain")
+        names = [clip.name for clip in corpus.clips if clip.target[column] and clip.part > "fold3"]
+
+        def read(number: int) -> np.ndarray:
+            sound = read_audio(open_audio(self.esc10 / names[number], SAMPLE_RATE, 1))[0]
+            delay = (0, 2, 17_000)[number % 3]
+            return np.stack([np.resize(np.roll(sound, k * delay), _MINUTE) for k in range(4)])
+
+        return read, [[]] * len(names)
+
+    def jobs(self, name: str, seed: int) -> list[Job]:
+        row, channels = self.rows[name], slice(None, None, 3 if name == "two_microphones" else 1)
+
+        def score(predictor: Predictor) -> dict[str, Any]:
+            cases = {"val": self._split("val"), "rain": self._rain()}
+            if row.final:
+                cases["test"] = self._split("test")
+            if name.startswith(("default", "no_")):
+                read, true = cases["val"]
+                alive = np.array([[0], [1], [1], [1]], np.int16)
+                cases |= {"dead": (lambda k: alive * read(k), true), "dense": self._dense}
+            return {
+                case: _score(predictor, lambda k, read=read: read(k)[channels], true)  # type: ignore[misc]
+                for case, (read, true) in cases.items()
+            }
+
+        overrides = {"seed": seed, "data.root": str(self._root(name)), **row.overrides}
+        if name.endswith("_pretrained"):
+            overrides["init_from"] = str(self.workdir("minutes0", seed))
+        config = row.config or "counting_default"
+        return [Job(self.workdir(name, seed), config, overrides, score, 400, 40, 60)]
+
+    def chain(self, name: str, seed: int) -> list[Job]:
+        return self.jobs("minutes0", seed) * name.endswith("_pretrained") + self.jobs(name, seed)
+
+    def write_tables(self) -> None:
+        super().write_tables()
+        figure, minutes = Figure(figsize=(6, 3.6), layout="constrained"), (0, *_FEW, 400)
+        axes, cars = figure.subplots(), LABELS[:2]
+
+        def rmse(name: str) -> float:
+            found = [self.figure(name, f"test.rmse.{x}") for x in cars] if name in self.rows else []
+            return float(np.mean([x.mean if x else np.nan for x in found] or np.nan))
+
+        names = [*(f"minutes{number}" for number in _FEW), "default"]
+        pretrained = ["minutes0", *(f"{name}_pretrained" for name in names)]
+        axes.plot(list(map(rmse, pretrained)), "o-", label="pre-trained from meta.json")
+        axes.plot([np.nan, *map(rmse, names)], "s-", label="from scratch")
+        train, test = (
+            np.array(list(read_counts(self.site / f"{x}.csv").values())) for x in ("train", "test")
+        )
+        constant = np.sqrt(np.mean((test - train.mean(0)) ** 2, 0))[:2].mean()
+        axes.axhline(constant, color="0.5", linestyle="--", label="predicting the mean")
+        axes.set_xticks(range(len(minutes)), list(map(str, minutes)))
+        axes.set(xlabel="labelled minutes", ylabel="car RMSE (simulated)", ylim=(0, None))
+        axes.legend(frameon=False)
+        figure.savefig(self.out / "tables" / "minutes.png", dpi=110)
