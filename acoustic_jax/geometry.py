@@ -21,8 +21,9 @@ _FILES_ASKED = 25
 
 
 def leaves_array_open(config: ConfigDict) -> bool:
-    """Whether a config steers, and has the challenge's array, which a site may replace."""
-    return "positions" in config.features and tuple(config.features.positions) == MICROPHONES
+    """Whether a config's weighted response has the challenge's array, which a site may replace."""
+    features = config.features
+    return "weighted_response" in features.names and tuple(features.positions) == MICROPHONES
 
 
 def _positions(root: Path, paths: Sequence[Path]) -> tuple[float, ...]:

@@ -63,15 +63,17 @@ class Copy:
                 (self.remote / name).copy(self.folder / name, overwrite=True)
         self._known = self._stamps() if names else {}
 
-    def push(self) -> None:
+    def push(self, *, remove: bool = False) -> None:
+        """Uploads what has changed. Only the holder of the lock may `remove` what is gone."""
         stamps = self._stamps()
         changed = [name for name in stamps if stamps[name] != self._known.get(name)]
+        gone = self._known.keys() - stamps.keys()
         with named_failure(f"{self.url}: cannot be written"):
             for name in sorted(changed, key=self._order):
                 _path(str(self.folder / name)).copy(self.remote / name, overwrite=True)
-            for name in sorted(self._known.keys() - stamps.keys(), key=self._order, reverse=True):
+            for name in sorted(gone if remove else (), key=self._order, reverse=True):
                 (self.remote / name).unlink(missing_ok=True)
-        self._known = stamps
+        self._known = stamps if remove else self._known | stamps
 
 
 @contextlib.contextmanager

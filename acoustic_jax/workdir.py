@@ -53,10 +53,10 @@ class Run:
 
 
 @contextlib.contextmanager
-def on_disk(place: Place) -> Iterator[tuple[Path, Callable[[], None]]]:
-    """Yields a workdir's folder or a copy of it, and a function that uploads a copy's changes."""
+def on_disk(place: Place) -> Iterator[tuple[Path, Callable[..., None]]]:
+    """Yields a workdir's folder or a copy of it, and the copy's `push`."""
     if not is_remote(name := absolute(place)):
-        yield Path(name), lambda: None
+        yield Path(name), lambda **_: None
         return
     with tempfile.TemporaryDirectory(prefix=re.sub(r"\W+", "-", name)[:100] + "-") as folder:
         copy = Copy(name, Path(folder), _WHOLE)

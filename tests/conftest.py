@@ -7,6 +7,12 @@ import pytest
 from acoustic_jax.cli.main import main
 from tests import helpers
 
+# Most of the tests' time is compiling.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1",
+)
 jax.config.update("jax_num_cpu_devices", 4)
 
 

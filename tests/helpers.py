@@ -79,7 +79,8 @@ def make_system(name, overrides=None, classes="abcd"):
 def random_variables(system, seed=0):
     """Initial variables, moved so that no scale is 1 and no bias or mean is 0."""
     rng = np.random.default_rng(seed)
-    variables = jax.jit(system.init)(jax.random.key(seed))
+    init = jax.jit(system.init, compiler_options={"xla_backend_optimization_level": 0})
+    variables = jax.device_get(init(jax.random.key(seed)))
     return jax.tree.map(
         lambda x: np.float32(x + rng.normal(0, 0.3 * float(x.std()) or 0.1, x.shape)), variables
     )

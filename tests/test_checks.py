@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
+import acoustic_jax
 from acoustic_jax.checks import check_dataset
 from acoustic_jax.config import load_config, resolve
 from acoustic_jax.errors import UserError
@@ -130,7 +131,7 @@ def test_a_label_for_every_clip_is_refused_at_once(tmp_path):
         check("scene_default", tmp_path)
 
 
-def test_the_array_comes_from_the_site(site, tmp_path):
+def test_the_array_comes_from_the_site(site, counting_run, tmp_path):
     root = shutil.copytree(site, tmp_path / "site")
     for path in root.rglob("*.flac"):
         soundfile.write(path, soundfile.read(path)[0][:, 1:3], 16_000)
@@ -142,6 +143,10 @@ def test_the_array_comes_from_the_site(site, tmp_path):
     assert (features.channels, features.positions) == (2, (0.04, -0.04))
     with pytest.raises(UserError, match=r"has 2 channel.* takes 4"):
         check("counting_baseline", root)
+    for epochs in 1, 2:  # Weights carry over from four microphones, and the run resumes.
+        overrides = {"init_from": str(counting_run), "train.epochs": epochs}
+        train("counting_default", root, tmp_path / "run", overrides)
+    assert acoustic_jax.load(tmp_path / "run")(root / "val/00000.flac").all()
 
 
 def test_esc10_has_no_fault(real_data):

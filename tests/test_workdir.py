@@ -1,4 +1,4 @@
-"""`workdirs/format1` was written by the release of that format, on noise. Never regenerate it."""
+"""Each of `workdirs` was written by the release of its format, on noise. Never regenerate them."""
 
 import dataclasses
 import json
@@ -30,6 +30,28 @@ def test_format_1_resumes_with_a_config_of_its_time(tmp_path):
     train_and_evaluate(config, workdir)
     assert read_metrics(workdir)[:-1] == read_metrics(FORMAT_1)
     assert json.loads((workdir / "run.json").read_text())["format_version"] == FORMAT_VERSION
+
+
+@pytest.mark.parametrize(
+    ("name", "scores", "events"),
+    [
+        ("format2", [0.58018535, 0.4811583], ((0, 0.5, "b"),)),  # By its tuned thresholds.
+        ("format3", [0.01669403, 0.01993394, 0.01669403, 0.01859767], ()),  # It is paused.
+    ],
+)
+def test_a_moved_run_predicts_the_same_without_its_data(tmp_path, name, scores, events):
+    source = FORMAT_1.with_name(name)
+    workdir = shutil.copytree(source, tmp_path / "run", ignore=shutil.ignore_patterns("data"))
+    (found,) = acoustic_jax.load(workdir).predict([source / "data/0.flac"])
+    assert_allclose(found.scores, scores, rtol=1e-4)
+    assert found.events == events
+
+
+@pytest.mark.parametrize("name", ["format2", "format3"])
+def test_a_run_resumes_with_its_stored_config(run, tmp_path, name):
+    workdir = shutil.copytree(FORMAT_1.with_name(name), tmp_path / "run")
+    run("train", "--workdir", workdir, "--config", workdir / "run.json", "--config.train.epochs=2")
+    assert read_metrics(workdir)[:-1] == read_metrics(FORMAT_1.with_name(name))
 
 
 def test_an_event_run_of_format_1_keeps_its_threshold_and_its_command(tmp_path):

@@ -104,8 +104,7 @@ def _survey(config: ConfigDict) -> tuple[Dataset, str]:
     if absent := sum(clip.part == "train" for clip in corpus.absent):
         log.warning("%d listed training clips have no audio, and are left out.", absent)
     if "mirror" in config.data and config.data.mirror == "auto":
-        source = config.init_from
-        config.data.mirror = find_mirror(source, corpus.root, splits["train"]) if source else "no"
+        config.data.mirror = find_mirror(config, splits["train"]) if config.init_from else "no"
     _prepare(dataset, version := version_of(corpus))
     return dataset, version
 

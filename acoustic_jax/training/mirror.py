@@ -1,10 +1,12 @@
 """Finding whether a site is mirrored against the weights that fine-tuning starts from."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from acoustic_jax.data.corpus import Clip
 from acoustic_jax.data.site import LABELS
@@ -22,12 +24,17 @@ _REMEDIES = {
 }
 
 
-def find_mirror(source: str, root: Path, clips: Sequence[Clip]) -> str:
-    """The `data.mirror` under which the weights in `source` agree with these training clips."""
+def find_mirror(config: ConfigDict, clips: Sequence[Clip]) -> str:
+    """The `data.mirror` under which the weights of `init_from` agree with these training clips."""
     from scipy.stats import pearsonr  # A second to import.
 
+    source, root = config.init_from, Path(config.data.root)
     predictor = Predictor(source)
     frontend = predictor.system.frontend
+    if frontend.positions and "positions" in config.features:  # Steering fits any array.
+        array = {key: config.features[key] for key in ("positions", "channels")}
+        frontend = dataclasses.replace(frontend, **array)
+        predictor.system = dataclasses.replace(predictor.system, frontend=frontend)
     if predictor.classes != LABELS:
         return "no"
     clips = sorted(clips, key=lambda clip: -abs(_LEFT_MINUS_RIGHT @ clip.target))[:_CLIPS]

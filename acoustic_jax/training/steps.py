@@ -62,7 +62,10 @@ def _with_params(variables: Variables, params: Any) -> Variables:
     return variables | {"params": unflatten_dict(flatten_dict(variables["params"]) | params)}
 
 
-@functools.partial(jax.jit, static_argnums=0)
+# It runs once, and optimising a random generator for each layer would take most of the start-up.
+@functools.partial(
+    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+)
 def init_state(learner: Learner, key: Array) -> State:
     variables = learner.system.init(key)
     return State(variables, learner.optimizer.init(learner.trainable(variables)))

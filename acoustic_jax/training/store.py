@@ -124,7 +124,7 @@ class Store(contextlib.ExitStack):
                 self._log.write(point.step, metrics)
             checkpoints.save(self.folder, point, *state)
             checkpoints.prune(self.folder, saved, point)
-            self._push()
+            self._push(remove=True)
 
         self._saving = self._writer.submit(write)
 

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import soundfile
 
 import acoustic_jax
 from acoustic_jax.workdir import read_metrics
@@ -12,10 +13,12 @@ from tests.helpers import TINY_FRAMECNN, train
 @pytest.mark.parametrize("name", ["counting_baseline", "counting_matching"])
 def test_a_crnn_overfits_a_few_clips(site, tmp_path, name):
     rows = ["path,car_left,car_right,cv_left,cv_right"]
-    for number, counts in enumerate(["3,0,1,0", "0,2,0,1", "1,1,2,0", "2,3,0,2"]):
-        rows.append(f"{site}/train/0000{number}.flac,{counts}")
-    (tmp_path / "train.csv").write_text("\n".join(rows))
-    (tmp_path / "val.csv").write_text(f"{rows[0]}\n{site}/val/00000.flac,1,1,1,1\n")
+    for number, counts in enumerate(["3,0,1,0", "0,2,0,1", "1,1,2,0", "2,3,0,2", "1,1,1,1"]):
+        second = soundfile.read(site / f"train/0000{number}.flac", 16_000)
+        soundfile.write(tmp_path / f"{number}.flac", *second)
+        rows.append(f"{number}.flac,{counts}")
+    (tmp_path / "train.csv").write_text("\n".join(rows[:-1]))
+    (tmp_path / "val.csv").write_text(f"{rows[0]}\n{rows[-1]}\n")
     overrides = {"train.epochs": 40, "train.patience": 40, "optimizer.learning_rate": 1e-3}
     train(name, tmp_path, tmp_path / "run", overrides)
     losses = [row["train/loss"] for row in read_metrics(tmp_path / "run")]

@@ -21,7 +21,6 @@ from acoustic_jax.workdir import read_metrics
 from experiments.kills import outcome
 from tests.helpers import (
     COUNTING_RUN,
-    TINY_CRNN,
     TINY_FRAMECNN,
     assert_trees_close,
     make_tones,
@@ -36,17 +35,14 @@ def untimed(workdir):
     return [{k: v for k, v in row.items() if "time/" not in k} for row in read_metrics(workdir)]
 
 
-@pytest.mark.parametrize(
-    ("name", "data", "overrides"),
-    [("counting_matching", "site", TINY_CRNN), ("events_framecnn", "tones", TINY_FRAMECNN)],
-)
-def test_four_devices_give_the_losses_and_weights_of_one(request, tmp_path, name, data, overrides):
+def test_four_devices_give_the_losses_and_weights_of_one(tones, tmp_path):
+    """`test_processes` has the same for the matching loss."""
     # SGD, as Adam would blow rounding errors up to whole steps wherever a gradient is near zero.
-    overrides = overrides | {"optimizer.name": "sgd", "optimizer.learning_rate": 0.02}
+    overrides = TINY_FRAMECNN | {"optimizer.name": "sgd", "optimizer.learning_rate": 0.02}
     overrides |= {"train.epochs": 2, "train.batch_size": 6, "seed": 1}
     for count in 1, 4:
         devices = jax.devices("cpu")[:count]
-        train(name, request.getfixturevalue(data), tmp_path / str(count), overrides, devices)
+        train("events_framecnn", tones, tmp_path / str(count), overrides, devices)
     one, four = (
         [
             {k: v for k, v in row.items() if k.startswith("train/") or k == "val/loss"}
