@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,12 +14,19 @@ from acoustic_jax.errors import UserError, listing
 from acoustic_jax.files import atomic, cache_dir, check_unused
 
 
+def _unraisable(event: Any) -> None:
+    """After one write of a checkpoint fails, each of the others would print a traceback."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
+
+
 def set_up_libraries() -> None:
     import absl.logging
     import jax
 
     # TFDS warns that a dataset it has yet to build is absent, and Orbax logs what it then raises.
     absl.logging.set_verbosity("fatal")
+    sys.unraisablehook = _unraisable
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", os.fspath(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -175,7 +175,7 @@ def prepare(
     folder = cache_dir() / "datasets" / digest((str(corpus.root), corpus.layout, form))
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
-        if not (folder / version).exists():
+        if not make(folder / version).is_prepared():
             discard(folder)  # Stale and unfinished copies.
             _build(make, folder / version)
         builder = make(folder / version)

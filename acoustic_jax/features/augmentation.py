@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from acoustic_jax.errors import UserError
 from acoustic_jax.features.frontend import Features
 from acoustic_jax.features.spectral import decibels
 
@@ -65,6 +66,8 @@ class Augmentation:
     ) -> tuple[Features, Array, Targets]:
         """`mix_targets` takes two rows' targets, and the second one's share of their mixture."""
         levels, *others = features
+        if (self.shift or self.mix) if others else (self.decoys or self.coherence):
+            raise UserError("augment.shift and mix take one feature; decoys and coherence, two")
         rows, _, size, bands = levels.shape
         keys = (jax.random.fold_in(key, number) for number in itertools.count())
 

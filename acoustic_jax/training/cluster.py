@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 import pickle
+import re
 import signal
 import sys
 import time
@@ -18,6 +19,7 @@ from jax.experimental.multihost_utils import broadcast_one_to_all
 from orbax.checkpoint.multihost import get_barrier_sync_fn
 
 from acoustic_jax.errors import UserError, exit_status, named_failure
+from acoustic_jax.sharding import by_batch, make_mesh, place
 
 T = TypeVar("T")
 
@@ -57,12 +59,15 @@ def joined(
     if not leads:
         logging.getLogger("acoustic_jax").setLevel(logging.ERROR)
     try:
+        # Links between CPUs must open within 30 s of each other, which compiling could exceed.
+        mesh = make_mesh()
+        place(np.zeros(mesh.size), by_batch(mesh), mesh.size).sum().block_until_ready()
         yield
     except BaseException as error:
         # JAX would wait at exit for processes that wait for this one. The leader gives them a
         # moment to say why they stop, as its end ends theirs.
         atexit.register(_exit, exit_status(error), 2 * leads)
-        if any(word in str(error).lower() for word in ("gloo", "nccl", "coordination")):
+        if re.search("Gloo|NCCL|Coordination", str(error)) and not isinstance(error, UserError):
             cause = str(error).partition("\n")[0]
             raise UserError(f"lost another process; the same commands resume. {cause}") from error
         raise

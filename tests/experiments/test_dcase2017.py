@@ -44,7 +44,8 @@ def test_tables_are_means_over_folds_and_paired_by_seed(sounds, tmp_path):
     assert float(rows["folds by clip less by recording: accuracy"]["change"]) == pytest.approx(0.05)
 
 
-def test_a_share_of_a_tiny_study_runs(sounds, tmp_path):
+def test_a_share_of_a_tiny_study_runs(sounds, tmp_path, monkeypatch):
+    monkeypatch.setattr("experiments.study.command.estimate", lambda _: 0)
     # The 14th of its 15 runs is FrameCNN for events.
     assert (
         main(f"--out {tmp_path} --esc10 {sounds} --scale tiny --seeds 0 --job 14/15".split()) == 0

@@ -13,10 +13,13 @@ TARGETS, FRAMES = np.eye(64, dtype=np.float32), np.full(64, 40)
 
 
 def changed(augmentation, rows=64, frames=FRAMES):
-    batch = (LEVELS[:rows], RESPONSE[:rows]), frames[:rows], TARGETS[:rows]
+    features = (LEVELS[:rows], RESPONSE[:rows])[
+        : 1 if augmentation.shift or augmentation.mix else 2
+    ]
+    batch = features, frames[:rows], TARGETS[:rows]
     apply = jax.jit(lambda key, *x: augmentation(key, *x, Scenes((), 0).mix_targets))
-    (levels, response), *rest = jax.device_get(apply(jax.random.key(0), *batch))
-    return levels, response, *rest
+    features, *rest = jax.device_get(apply(jax.random.key(0), *batch))
+    return features[0], features[-1], *rest
 
 
 def test_published_systems_have_none():
@@ -27,8 +30,11 @@ def test_published_systems_have_none():
         assert_array_equal(found, given)
 
 
-def test_rows_of_padding_change_nothing():
-    everything, frames = Augmentation(3, 3, 0.5, 0.3, True, 1, 2), FRAMES * (np.arange(64) < 5)
+@pytest.mark.parametrize(
+    "everything", [Augmentation(3, 3, 0.5, 0.3), Augmentation(shift=True, mix=1, masks=2)]
+)
+def test_rows_of_padding_change_nothing(everything):
+    frames = FRAMES * (np.arange(64) < 5)
     for few, more in zip(
         changed(everything, 5, frames), changed(everything, 8, frames), strict=True
     ):

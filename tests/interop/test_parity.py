@@ -27,7 +27,9 @@ def test_ten_steps_stay_together(name):
     assert len(errors) == 7 and all(error < 1e-6 for error in errors.values()), errors
 
 
-@pytest.mark.parametrize("name", ["counting_baseline", "scene_framecnn"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("counting_baseline", marks=pytest.mark.slow), "scene_framecnn"]
+)
 def test_float32_agrees(name):
     config = compare.comparable_config(name)
     errors = compare.errors(

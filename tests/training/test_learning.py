@@ -10,7 +10,9 @@ from acoustic_jax.workdir import read_metrics
 from tests.helpers import TINY_FRAMECNN, train
 
 
-@pytest.mark.parametrize("name", ["counting_baseline", "counting_matching"])
+@pytest.mark.parametrize(
+    "name", ["counting_baseline", pytest.param("counting_matching", marks=pytest.mark.slow)]
+)
 def test_a_crnn_overfits_a_few_clips(site, tmp_path, name):
     rows = ["path,car_left,car_right,cv_left,cv_right"]
     for number, counts in enumerate(["3,0,1,0", "0,2,0,1", "1,1,2,0", "2,3,0,2", "1,1,1,1"]):

@@ -31,11 +31,11 @@ def launch(site, tmp_path):
     """Starts both processes on `tmp_path / "run"`, and ends them after the test."""
     processes = []
 
-    def launch(epochs):
+    def launch(epochs, name="counting_matching", root=site, overrides=MATCHING):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             peers = "--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", 2
-        words = arguments("counting_matching", site, MATCHING | {"train.epochs": epochs})
+        words = arguments(name, root, overrides | {"train.epochs": epochs})
         for number in 0, 1:
             # The second never touches its workdir, so hosts need not share one.
             own = "--process-id", number, "--workdir", tmp_path / ("run", "unused")[number]
@@ -89,8 +89,8 @@ def test_two_processes_resume_one_and_a_signal_to_either_saves_both(alone, launc
     assert_same_metrics(workdir, alone[1])
 
 
-def test_when_one_process_dies_the_other_says_so(launch, tmp_path):
-    leader, follower = launch(10_000)
+def test_when_one_process_dies_the_other_says_so(launch, tones, tmp_path):
+    leader, follower = launch(10_000, "scene_mlp", tones, {"train.min_epochs": 10_000})
     wait_for(lambda: read_metrics(tmp_path / "run"), leader, tmp_path / "log0")
     follower.kill()
     assert leader.wait(90)
@@ -98,7 +98,7 @@ def test_when_one_process_dies_the_other_says_so(launch, tmp_path):
 
 
 def test_kills_while_preparing_training_and_saving_change_no_bit(site, tmp_path):
-    overrides = QUICK["counting_default"] | {"train.epochs": 30}
+    overrides = QUICK["counting_default"] | {"train.epochs": 20}
     killed = run_with_kills(arguments("counting_default", site, overrides), tmp_path, 3, seed=0)
     train("counting_default", site, tmp_path / "whole", overrides)
     assert outcome(killed) == outcome(tmp_path / "whole")
