@@ -2,7 +2,7 @@
 
     acoustic-jax train --config scene_default --workdir runs/scenes --config.data.root=recordings
 
-Time and scores: docs/results.md.
+docs/systems.md describes it. It has no benchmark figures yet.
 """
 
 from ml_collections import ConfigDict

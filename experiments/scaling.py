@@ -26,9 +26,9 @@ _SECONDS = {
     "scene_framecnn": 10,
     "events_default": 10,
 }
-# Assumed, not measured: a device's FLOP/s and bytes/s of memory; the network's bytes/s for a device
-# and seconds for a collective; and the bytes/s of input that a host gives each device.
-_FLOPS, _MEMORY, _NETWORK, _LATENCY, _INPUT = 30e12, 1.5e12, 25e9, 50e-6, 1e9
+# Assumed, not measured: a device's FLOP/s; the network's bytes/s for a device and seconds for a
+# collective; and the bytes/s of input that a host gives each device.
+_FLOPS, _NETWORK, _LATENCY, _INPUT = 30e12, 25e9, 50e-6, 1e9
 _DEVICES, _CLIPS = 64, 16
 _COLLECTIVE = r"= (.*?) (all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)[-(]"
 
@@ -56,7 +56,7 @@ def _row(name: str) -> list[object]:
     batch = Batch(inputs, np.zeros(_CLIPS, np.int32), np.zeros((_CLIPS, 4), np.float32))
     # An accelerator's step has no loops over blocks, whose trips the analysis would not count.
     whole = train_step.trace(learner, state, batch, key, 0).lower(lowering_platforms=("cuda",))
-    cost = whole.cost_analysis()
+    flops = whole.cost_analysis()["flops"]
 
     def shaped(tree: object, sharding: object) -> object:
         return jax.tree.map(
@@ -68,15 +68,14 @@ def _row(name: str) -> list[object]:
         found = collectives(train_step.lower(learner, *split, key, 0).compile().as_text() or "")
     traffic = 4 * sum(math.prod(shape) for _, shapes in found for shape in shapes)
     read = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(inputs))
-    compute = max(cost["flops"] / _FLOPS, cost["bytes accessed"] / _MEMORY)
+    compute = flops / _FLOPS
     network = 2 * traffic / _NETWORK + len(found) * _LATENCY
 
     def speed_up(share: float) -> float:
-        """Over one device, if each of many has this share of its clips."""
-        many = max(share * compute + network, share * read / _INPUT)
-        return _DEVICES * share * max(compute, read / _INPUT) / many
+        """Over one device, if each of many has this share of its clips and input keeps up."""
+        return _DEVICES * share * compute / (share * compute + network)
 
-    measured = [cost["flops"] / 1e9, cost["bytes accessed"] / 1e9, read / 1e6, traffic / 1e6]
+    measured = [flops / 1e9, read / 1e6, traffic / 1e6]
     times = [1e3 * compute, 1e3 * network, 1e3 * read / _INPUT]
     return [f"`{name}`", *measured, len(found), *times, speed_up(1), speed_up(1 / _CLIPS)]
 
@@ -84,7 +83,7 @@ def _row(name: str) -> list[object]:
 def main() -> None:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 4)
-    headers = ["Config", "GFLOP", "Memory, GB", "Input, MB", "Traffic, MB", "Collectives"]
+    headers = ["Config", "GFLOP", "Input, MB", "Traffic, MB", "Collectives"]
     headers += ["Device, ms", "Network, ms", "Input, ms", f"{_CLIPS} clips each", "1 clip each"]
     print(tabulate(map(_row, _SECONDS), headers, "github", floatfmt=".3g"))
 

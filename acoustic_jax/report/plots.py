@@ -44,7 +44,7 @@ def curves(histories: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
 def counts(
     predicted: np.ndarray, true: np.ndarray, labels: Sequence[str], mean: np.ndarray | None = None
 ) -> Figure:
-    figure = _figure(11, 3.2)
+    figure = _figure(11, 3.6)
     for index, axes in enumerate(figure.subplots(1, len(labels))):
         axes.axline((0, 0), slope=1, color="0.75", label="exact")
         if mean is not None:
