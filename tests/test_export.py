@@ -10,7 +10,7 @@ import acoustic_jax
 from acoustic_jax.config import load_config
 from acoustic_jax.export import export
 from acoustic_jax.interop.convert import write_workdir
-from tests.helpers import TINY_CRNN, make_system, random_variables
+from tests.helpers import QUICK, TINY_CRNN, make_system, random_variables
 
 ALONE = """
 import sys, jax, numpy
@@ -44,6 +44,7 @@ def test_jax_alone_gets_the_predictors_numbers(run, counting_run, tmp_path):
     [
         ("counting_baseline", TINY_CRNN | {"model.filters": (2,), "features.n_mels": 8}),
         ("events_mlp", {}),
+        ("events_default", QUICK["events_default"]),
     ],
 )
 def test_other_models_export_too(tmp_path, name, overrides, full_precision):
@@ -58,4 +59,8 @@ def test_other_models_export_too(tmp_path, name, overrides, full_precision):
     )
     scores, frames = model.call(samples)
     assert_allclose(scores, list(map(predictor, samples)), rtol=1e-4)
-    assert frames is None if "counting" in name else frames.shape == (3, 501, 4)
+    assert (
+        frames is None
+        if "counting" in name
+        else frames.shape == (3, predictor.system.frontend.num_frames(441_000), 4)
+    )

@@ -1,5 +1,6 @@
 """Each epoch's metrics, to JSON Lines and TensorBoard."""
 
+import contextlib
 import json
 import time
 from pathlib import Path
@@ -39,4 +40,5 @@ class MetricsLog:
         self.board.flush()
 
     def close(self) -> None:
-        self.board.close()
+        with contextlib.suppress(OSError):  # `write` has flushed, or else has raised the same.
+            self.board.close()

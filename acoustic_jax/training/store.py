@@ -12,7 +12,7 @@ from acoustic_jax import checkpoints, remote
 from acoustic_jax import workdir as layout
 from acoustic_jax.checkpoints import Checkpoint, Pause
 from acoustic_jax.config import as_config, flatten
-from acoustic_jax.errors import UserError
+from acoustic_jax.errors import UserError, named_failure
 from acoustic_jax.files import Place, absolute, sweep
 from acoustic_jax.geometry import leaves_array_open
 from acoustic_jax.training.logs import MetricsLog
@@ -121,7 +121,8 @@ class Store(contextlib.ExitStack):
 
         def write() -> None:
             if metrics:
-                self._log.write(point.step, metrics)
+                with named_failure(f"{self.name}: the metrics cannot be written"):
+                    self._log.write(point.step, metrics)
             checkpoints.save(self.folder, point, *state)
             checkpoints.prune(self.folder, saved, point)
             self._push(remove=True)
