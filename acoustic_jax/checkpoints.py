@@ -3,6 +3,7 @@
 Each folder appears and disappears by a rename, so a kill at any moment leaves only whole ones.
 """
 
+import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from acoustic_jax.tasks.system import System, Variables
 from acoustic_jax.workdir import CHECKPOINTS
 
 _PAUSED = "paused-"
+_ONE_AT_A_TIME = threading.Lock()  # Orbax numbers its operations for the whole process.
 
 
 class Checkpoint(NamedTuple):
@@ -49,7 +51,7 @@ def _list(workdir: Path, kind: Any, prefix: str) -> list[Any]:
     for path in (workdir / CHECKPOINTS).glob(f"{prefix}*"):
         if (step := path.name.removeprefix(prefix)).isdigit():
             try:
-                with _alone():
+                with _ONE_AT_A_TIME, _alone():
                     notes: Any = ocp.checkpointables_metadata(path).custom_metadata
                 found.append(kind(int(step), **notes))
             except (OSError, KeyError, TypeError, ValueError) as error:
@@ -84,7 +86,7 @@ def save(workdir: Path, point: Checkpoint | Pause, variables: Variables, opt_sta
     trees = {k: v0.args.PyTreeSave(jax.tree.map(np.asarray, x)) for k, x in items.items() if x}
     handlers: Any = {name: v0.PyTreeCheckpointHandler(**alone) for name in trees}
     options = v0.CompositeOptions(**alone)
-    with named_failure(f"{path}: cannot be saved"), atomic(path) as scratch:
+    with named_failure(f"{path}: cannot be saved"), _ONE_AT_A_TIME, atomic(path) as scratch:
         handler = v0.CompositeCheckpointHandler(composite_options=options, **handlers)
         v0.Checkpointer(handler, **alone).save(
             scratch, args=v0.args.Composite(**trees), custom_metadata=notes
@@ -101,7 +103,7 @@ def prune(workdir: Path, saved: list[Checkpoint], last: Checkpoint | Pause) -> N
 
 def _restore(path: Path, like: dict[str, Any]) -> dict[str, Any]:
     like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
-    with named_failure(f"{path}: the checkpoint cannot be read"), _alone():
+    with named_failure(f"{path}: the checkpoint cannot be read"), _ONE_AT_A_TIME, _alone():
         items = ocp.load_checkpointables(path, like)
         if jax.tree.map(np.shape, items) != jax.tree.map(np.shape, like):
             raise ValueError("its shapes are not those of the config in run.json")

@@ -53,7 +53,10 @@ def atomic(path: Path) -> Iterator[Path]:
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_SCRATCH) as folder:
+    # A failed writer's threads may still be adding files, which must not hide why it failed.
+    with tempfile.TemporaryDirectory(
+        dir=path.parent, prefix=_SCRATCH, ignore_cleanup_errors=True
+    ) as folder:
         scratch = Path(folder) / path.name
         yield scratch
         scratch.replace(path)
