@@ -17,14 +17,13 @@ from acoustic_jax.data.corpus import Clip, default_fold, split_corpus
 from acoustic_jax.data.site import has_index
 from acoustic_jax.errors import UserError, choose, listing
 from acoustic_jax.features.framing import as_float
+from acoustic_jax.files import Place
 from acoustic_jax.simulation.stream import Stream
 from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.base import Prediction, Window
 from acoustic_jax.tasks.system import System
 from acoustic_jax.windows import Read, run_windows
 from acoustic_jax.workdir import on_disk, read_metrics, read_run, read_tuning
-
-StrPath = str | os.PathLike[str]
 
 
 class Split(NamedTuple):
@@ -45,7 +44,7 @@ class Predictor:
       history: the lines of metrics.jsonl.
     """
 
-    def __init__(self, workdir: StrPath) -> None:
+    def __init__(self, workdir: Place) -> None:
         with on_disk(workdir) as (folder, _):
             self.run, self.step = read_run(folder), best_step(folder)
             self.classes = self.run.classes
@@ -56,7 +55,7 @@ class Predictor:
             self.variables = jax.device_put(restore_variables(folder, self.step, system))
 
     def __call__(
-        self, source: StrPath | Real[np.ndarray, "*channels time"], sample_rate: int | None = None
+        self, source: Place | Real[np.ndarray, "*channels time"], sample_rate: int | None = None
     ) -> Float[np.ndarray, " classes"]:
         """Scores an audio file, or `[channels, time]` samples (by default at the model's rate)."""
         if isinstance(source, str | os.PathLike):
@@ -72,7 +71,7 @@ class Predictor:
         ready = audio.conform("the array", floats.T, *rates, frontend.channels).T
         return self.decode([""], [ready.shape[1]], lambda _, a, b: ready[:, a:b])[0].scores
 
-    def predict(self, paths: Iterable[StrPath], names: Sequence[str] = ()) -> list[Prediction]:
+    def predict(self, paths: Iterable[Place], names: Sequence[str] = ()) -> list[Prediction]:
         """Scores audio files of any length, in bounded memory. `names` default to the paths."""
         files = [Path(path) for path in paths]
         return self.decode(names or list(map(str, files)), *self.open(files))
@@ -94,7 +93,7 @@ class Predictor:
         found = {i: self.system.task.decode(names[i], x) for i, x in self.windows(lengths, read)}
         return [found[index] for index in range(len(lengths))]
 
-    def split(self, name: str | None = None, root: StrPath | None = None) -> Split:
+    def split(self, name: str | None = None, root: Place | None = None) -> Split:
         """By default the test split of the run's data, or else its validation split."""
         config = self.run.config
         if is_simulated(config) and not root and not has_index(Path(config.data.root)):
@@ -135,7 +134,7 @@ class Predictor:
         nothing = np.zeros(len(self.classes), np.float32)
         return found + [Prediction(clip.name, 0, nothing) for clip in split.clips[len(found) :]]
 
-    def evaluate(self, split: str | None = None, root: StrPath | None = None) -> dict[str, Any]:
+    def evaluate(self, split: str | None = None, root: Place | None = None) -> dict[str, Any]:
         """The task's metrics on a split of the run's data, or of the data under `root`."""
         chosen, task = self.split(split, root), self.system.task
         metrics = task.evaluate(self.predict_split(chosen), chosen.clips, chosen.targets)

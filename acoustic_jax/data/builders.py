@@ -182,6 +182,6 @@ def prepare(
         source = builder.as_data_source("clips")
         source[0]  # Opens the file now, so that a later rebuild cannot take it from this run.
     return {
-        name: Record(functools.partial(_read, source, index), files[name].length, target)
-        for index, (name, target) in enumerate((clip.name, clip.target) for clip in builder.stored)
+        c.name: Record(functools.partial(_read, source, index), files[c.name].length, c.target)
+        for index, c in enumerate(builder.stored)
     }
