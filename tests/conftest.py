@@ -13,7 +13,6 @@ os.environ.setdefault(
     "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
     "--xla_cpu_parallel_codegen_split_count=1",
 )
-os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # librosa's.
 jax.config.update("jax_num_cpu_devices", 4)
 
 
