@@ -40,6 +40,7 @@ _RANGES = {
     "features.pool": (1, math.inf),
     "features.n_mels": (1, math.inf),
     "augment.decoys": (0, 1),
+    "augment.stretch": (0, 1),
     "augment.mix": (0, 1),
     "augment.masks": (0, 100),
     "model.dropout": (0, 0.99),
@@ -129,8 +130,7 @@ def _parse(text: str, kind: type) -> Any:
     return kind(value if isinstance(value, list | tuple) else [value])
 
 
-def override(config: ConfigDict, key: str, value: Any) -> None:
-    """Sets a dotted key. Text is parsed as the key's type."""
+def _set(config: ConfigDict, key: str, value: Any) -> None:
     keys = flatten(config)
     if key not in keys:
         near = difflib.get_close_matches(key, keys, 1)
@@ -146,6 +146,13 @@ def override(config: ConfigDict, key: str, value: Any) -> None:
         section[name] = parsed
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"config key {key} takes {kind.__name__}, not {value!r}") from error
+
+
+def overridden(config: ConfigDict, overrides: Mapping[str, Any] | None) -> ConfigDict:
+    """Sets dotted keys, and locks the config. Text is parsed as the key's type."""
+    for key, value in (overrides or {}).items():
+        _set(config, key, value)
+    return config.lock()
 
 
 def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -168,9 +175,7 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
         raise UserError(f"{path}: cannot get a config from get_config(): {error!r}") from error
     if not isinstance(config, ConfigDict) or any(key not in config for key in _REQUIRED):
         raise UserError(f"{path}: get_config() must return a ConfigDict of {', '.join(_REQUIRED)}")
-    for key, value in (overrides or {}).items():
-        override(config, key, value)
-    return config.lock()
+    return overridden(config, overrides)
 
 
 def is_simulated(config: ConfigDict) -> bool:
@@ -188,7 +193,7 @@ def resolve(config: ConfigDict) -> ConfigDict:
         if key in ("data.root", *_SIMULATION_FILES) and is_remote(value):
             raise UserError(f"{key} must be on a disk; mount the bucket, or copy {value}")
         if key in ("data.root", "init_from", *_SIMULATION_FILES) and value:
-            override(config, key, absolute(value))
+            _set(config, key, absolute(value))
         low, high = _RANGES.get(key, (-math.inf, math.inf))
         if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
             raise UserError(f"config key {key} is {value}; expected {low} to {high}")
@@ -198,6 +203,8 @@ def resolve(config: ConfigDict) -> ConfigDict:
         "context" in config.model and config.data.cache_features
     ):
         raise UserError("train.frame_batches needs data.cache_features, and a model.context")
+    if config.task != "scene" and flatten(config).get("augment.mix"):
+        raise UserError("augment.mix is for scenes")
     if config.train.balanced and is_simulated(config):
         raise UserError("train.balanced is for recorded clips, not data.source=simulated")
     if config.optimizer.learning_rate is None:

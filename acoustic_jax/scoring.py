@@ -1,6 +1,5 @@
 """Scoring a predictions file against a reference file."""
 
-import collections
 import posixpath
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
@@ -67,13 +66,9 @@ def score_vehicles(reference: Path, predictions: Path) -> dict[str, Any]:
     }
     predicted = _join(predicted, empty | true, predictions) if predicted else {}
     scored = {posixpath.dirname(name) for name in predicted} or folders
-    ours, theirs = (collections.defaultdict[Any, list[float]](list) for _ in range(2))
-    for times, clips in (ours, predicted), (theirs, true):
-        for name in (name for name in clips if posixpath.dirname(name) in scored):
-            for time, label in clips[name]:
-                times[name, label].append(time)
+    true = {name: own for name, own in true.items() if posixpath.dirname(name) in scored}
     notes = [f"only the clips in {listing(sorted(scored))} are scored"] * (scored != folders)
-    return vehicle_metrics(ours, theirs, LABELS) | {"notes": notes}
+    return vehicle_metrics(predicted, true, LABELS) | {"notes": notes}
 
 
 def _scene_labels(path: Path, *, predicted: bool) -> dict[str, str]:

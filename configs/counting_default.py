@@ -33,6 +33,6 @@ def get_config() -> ConfigDict:
     config.loss.update(mse_weight=0.1, matching_weight=1.0, likelihood_weight=1.0)
     config.decoding = {"tune": True}
     config.optimizer.update(name="adamw", schedule="one_cycle", weight_decay=0.05, max_gradient=1.0)
-    config.optimizer.default_rates.update(scratch=1e-2, finetune=2e-3)
-    config.train.update(epochs=40, batch_size=8, min_clips=720)
+    config.optimizer.default_rates.update(scratch=5e-3, finetune=2e-3)
+    config.train.update(epochs=30, batch_size=8, min_clips=720)
     return config

@@ -13,6 +13,8 @@ from acoustic_jax.configs import scene_default
 def get_config() -> ConfigDict:
     config = scene_default.get_config()
     config.task = "events"
-    config.model.update(pooling="linear_softmax", dilations=(1,))
+    config.model.pooling = "linear_softmax"
+    # Slowing a clip down would cut off events that its tags name, and mixtures found fewer events.
+    del config.augment.stretch, config.augment.mix
     config.decoding = {"tune": True, "median_seconds": 0.25, "tags_from_frames": False}
     return config

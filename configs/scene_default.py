@@ -24,14 +24,23 @@ def get_config() -> ConfigDict:
     }
     config.model.update(
         name="tagger",
-        filters=(32, 64, 96),
-        kernel_size=5,
+        filters=(24, 48, 64, 96),
+        kernel_size=3,
         width=128,
-        dilations=(1, 2, 4),
+        dilations=(1,),
         pooling="soft_maximum",
         dropout=0.2,
+        contrast=True,
     )
-    config.augment = {"gain": 4.0, "equaliser": 3.0, "shift": True, "mix": 0.7, "masks": 1}
+    config.augment = {
+        "gain": 4.0,
+        "equaliser": 3.0,
+        "shift": True,
+        "stretch": 0.25,
+        "pitch": 3.0,
+        "mix": 0.7,
+        "masks": 1,
+    }
     config.loss = {"frame_weight": 0.0}
     config.optimizer.update(name="adamw", schedule="one_cycle", weight_decay=0.05)
     config.optimizer.default_rates.update(scratch=3e-3, finetune=1e-3)

@@ -64,17 +64,14 @@ def download(arguments: Namespace) -> None:
 
 
 def _config(arguments: Namespace) -> Any:
-    from acoustic_jax.config import load_config, override
+    from acoustic_jax.config import load_config, overridden
     from acoustic_jax.workdir import RUN_FILE, on_disk, read_run
 
     workdir, _, name = arguments.config.rpartition("/")
     if name != RUN_FILE:
         return load_config(arguments.config, arguments.overrides)
     with on_disk(workdir) as (folder, _):
-        config = read_run(folder).config
-    for key, value in arguments.overrides.items():
-        override(config, key, value)
-    return config
+        return overridden(read_run(folder).config, arguments.overrides)
 
 
 def check(arguments: Namespace) -> None:

@@ -59,12 +59,17 @@ def check_channels(name: object, found: int, wanted: int) -> None:
         raise UserError(f"{name}: has {found} channel(s), but the model takes {wanted}")
 
 
+def _native(path: Path) -> bytes | Path:
+    """As bytes, a name reaches libsndfile even if it is not in the locale's encoding."""
+    return os.fsencode(path) if os.name == "posix" else path
+
+
 def read_header(path: Path) -> Any:
     """A `soundfile.info` that is sound, and within the limits."""
     if not os.path.isfile(path):  # noqa: PTH113 - It takes a name of any length.
         raise UserError(f"{path}: no such file")
     try:
-        info = soundfile.info(os.fsencode(path) if os.name == "posix" else path)
+        info = soundfile.info(_native(path))
     except soundfile.LibsndfileError as error:
         cause = error.error_string if path.stat().st_size else "the file is empty"
         raise UserError(f"{path}: not readable as audio: {cause}") from error
@@ -109,8 +114,7 @@ def read_audio(
     """Reads samples `start` to `stop`, counted at the model's rate."""
     stop = audio.length if stop is None else stop
     try:
-        path = os.fsencode(audio.path) if os.name == "posix" else audio.path
-        with soundfile.SoundFile(path) as file:
+        with soundfile.SoundFile(_native(audio.path)) as file:
             rate = file.samplerate
             first, last = (
                 min(round(n * rate / audio.sample_rate), len(file)) for n in (start, stop)

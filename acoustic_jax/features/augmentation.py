@@ -5,7 +5,6 @@ A row's changes depend on its place in the batch, and not on how many rows of pa
 
 import dataclasses
 import itertools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +43,9 @@ class Augmentation:
       decoys: the share of clips whose second feature loses its motion, and whose counts become 0.
       coherence: each channel of the second feature is scaled by 1, give or take up to this.
       shift: whether a clip is rotated in time.
-      mix: the share of clips that get another's sound, and its labels.
+      stretch: rotates it too, and changes the logarithm of its speed by up to this.
+      pitch: the most bands that a clip moves up or down by.
+      mix: for scenes, the share of clips that get a part of another's sound, and of its label.
       masks: how many stretches of time and of bands are hidden, each up to an eighth of them.
     """
 
@@ -53,6 +54,8 @@ class Augmentation:
     decoys: float = 0.0
     coherence: float = 0.0
     shift: bool = False
+    stretch: float = 0.0
+    pitch: float = 0.0
     mix: float = 0.0
     masks: int = 0
 
@@ -62,12 +65,13 @@ class Augmentation:
         features: Features,
         frames: Int[Array, " batch"],
         targets: Targets,
-        mix_targets: Callable[[Targets, Targets, Array], Targets],
     ) -> tuple[Features, Array, Targets]:
-        """`mix_targets` takes two rows' targets, and the second one's share of their mixture."""
         levels, *others = features
-        if (self.shift or self.mix) if others else (self.decoys or self.coherence):
-            raise UserError("augment.shift and mix take one feature; decoys and coherence, two")
+        rotates = self.shift or self.stretch
+        if (rotates or self.mix) if others else (self.decoys or self.coherence):
+            raise UserError(
+                "augment.shift, stretch and mix take one feature; decoys and coherence, two"
+            )
         rows, _, size, bands = levels.shape
         keys = (jax.random.fold_in(key, number) for number in itertools.count())
 
@@ -89,10 +93,13 @@ class Augmentation:
             targets = jnp.where(chosen[:, None], 0, targets)
         if self.coherence:
             others[0] *= 1 + self.coherence * (2 * uniform(others[0].shape[1], 1, 1) - 1)
-        if self.shift:
-            levels = _at(
-                levels, (some_frames(1) + jnp.arange(size)) % jnp.maximum(frames, 1)[:, None]
-            )
+        if rotates:
+            steps = jnp.exp(self.stretch * (2 * uniform(1) - 1)) * jnp.arange(size)
+            picks = some_frames(1) + jnp.round(steps).astype(int)
+            levels = _at(levels, picks % jnp.maximum(frames, 1)[:, None])
+        if self.pitch:
+            moved = (np.arange(bands) + self.pitch * (2 * uniform(1, 1) - 1)).clip(0, bands - 1)
+            levels = levels @ jax.nn.relu(1 - abs(moved - np.arange(bands)[:, None]))[:, None]
         real = (jnp.arange(size) < frames[:, None])[:, None, :, None]
         if self.mix:
             power = jnp.where(real, 10 ** (levels / 10), 0)
@@ -102,7 +109,7 @@ class Augmentation:
             own, other = _by_row((1 - share) ** 2), _by_row(share**2)
             power = (own * power + other * loudest * _partners(power / loudest)) / (own + other)
             levels = decibels(power)
-            targets = mix_targets(targets, _partners(targets), share[:, None])
+            targets += share[:, None] * (_partners(targets) - targets)
             frames = jnp.maximum(frames, _partners(frames) * (share > 0))
         if self.gain or self.equaliser:
             ripples = np.cos(np.pi * np.outer(np.arange(_RIPPLES + 1), np.linspace(0, 1, bands)))

@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from acoustic_jax import checkpoints
-from acoustic_jax.config import as_config, load_config, override
+from acoustic_jax.config import as_config, load_config, overridden
 from acoustic_jax.data.site import LABELS
 from acoustic_jax.errors import UserError
 from acoustic_jax.files import atomic, check_unused
@@ -107,9 +107,7 @@ def import_checkpoint(
     state = {k.replace("_orig_mod.", "").removeprefix("module."): v for k, v in state.items()}
     try:
         config, classes = _identify(state, settings, config_name, classes)
-        for key, value in (overrides or {}).items():
-            override(config, key, value)
-        system = System.from_config(as_config(config), classes)
+        system = System.from_config(as_config(overridden(config, overrides)), classes)
         variables = from_state_dict(system, jax.eval_shape(system.init, jax.random.key(0)), state)
     except UserError as error:
         raise UserError(f"{path}: {error}") from error

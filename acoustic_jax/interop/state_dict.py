@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from acoustic_jax.data.site import OPPOSITES
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.features.spectral import mel_filters
 from acoustic_jax.models import CRNN, FrameCNN
@@ -30,7 +31,6 @@ _LEAVES = {
     "mean": "running_mean",
     "var": "running_var",
 }
-_SWAP_DIRECTIONS = [1, 0, 3, 2]  # The organisers' head has right before left.
 
 
 def _numbered(layer: str) -> tuple[str, int]:
@@ -74,7 +74,7 @@ def _to_torch(key: str, x: np.ndarray) -> np.ndarray:
         return x.transpose(0, 2, 1)
     x = x.T  # Every other tensor has our axes in reverse.
     if key.startswith("regression"):
-        return x[_SWAP_DIRECTIONS]
+        return x[list(OPPOSITES)]  # The organisers' head has right before left.
     if key == "frame_head.weight":
         return x[..., None]
     return x.ravel() if re.fullmatch(r"[a-z]+_norm\.\w+", key) else x

@@ -10,7 +10,7 @@ from acoustic_jax.metrics.tagging import retrieval_metrics
 
 TOLERANCE = 1.0  # s
 
-Times = Mapping[tuple[str, str], Sequence[float]]  # By clip and label.
+Vehicles = Mapping[Any, Sequence[tuple[float, str]]]  # Each clip's times and labels.
 
 
 def counting_metrics(
@@ -53,10 +53,14 @@ def _pairs(predicted: Sequence[float], true: Sequence[float]) -> int:
     return pairs
 
 
-def vehicle_metrics(predicted: Times, true: Times, labels: Sequence[str]) -> dict[str, Any]:
+def vehicle_metrics(predicted: Vehicles, true: Vehicles, labels: Sequence[str]) -> dict[str, Any]:
     """A vehicle is found if one with its label is predicted near its time, and finds no other."""
     totals = np.zeros((len(labels), 3))
-    for key in {*predicted, *true}:
-        ours, theirs = predicted.get(key, ()), true.get(key, ())
-        totals[labels.index(key[1])] += _pairs(ours, theirs), len(ours), len(theirs)
+    for clip in {*predicted, *true}:
+        for label, total in zip(labels, totals, strict=True):
+            ours, theirs = (
+                [time for time, kind in side.get(clip, ()) if kind == label]
+                for side in (predicted, true)
+            )
+            total += _pairs(ours, theirs), len(ours), len(theirs)
     return retrieval_metrics(totals[:, 0], totals[:, 1], totals[:, 2], labels)

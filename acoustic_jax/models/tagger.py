@@ -9,7 +9,15 @@ from jaxtyping import Array, Float, Int
 from acoustic_jax.errors import choose
 from acoustic_jax.features.frontend import Features
 from acoustic_jax.models.crnn import strided_layers
-from acoustic_jax.models.layers import Affine, Dense, DilatedLayers, Mask, Standardize, frame_mask
+from acoustic_jax.models.layers import (
+    Affine,
+    Dense,
+    DilatedLayers,
+    Mask,
+    Standardize,
+    frame_mask,
+    zero_padding,
+)
 
 _FLOOR_DB = -60.0  # Digital silence would otherwise dwarf every other contrast.
 
@@ -34,15 +42,20 @@ _POOLINGS = {"soft_maximum": _soft_maximum, "linear_softmax": _linear_softmax}
 
 
 class Tagger(nn.Module):
-    """Takes log-mels in dB. Returns `frame_logits`, and `clip_logits` that are pooled from them."""
+    """Takes log-mels in dB. Returns `frame_logits`, and `clip_logits` that are pooled from them.
+
+    With `contrast`, it also sees each band less its mean over the clip, which removes a steady
+    background and the microphone's colour.
+    """
 
     num_outputs: int
-    filters: Sequence[int] = (32, 64, 96)
-    kernel_size: int = 5
+    filters: Sequence[int] = (24, 48, 64, 96)
+    kernel_size: int = 3
     width: int = 128
     dilations: Sequence[int] = (1,)
     pooling: str = "linear_softmax"
     dropout: float = 0.2
+    contrast: bool = True
     dtype: str = "float32"
 
     @nn.compact
@@ -51,8 +64,12 @@ class Tagger(nn.Module):
     ) -> dict[str, Array]:
         x = jnp.maximum(features[0].mean(1), _FLOOR_DB)
         size = x.shape[1]
-        x = Standardize(name="standardize")(x, frame_mask(frames, size))[..., None]
-        unchanged = Affine(jnp.zeros(1), jnp.ones(1), jnp.zeros(1))
+        real = frame_mask(frames, size)
+        x = Standardize(name="standardize")(x, real)[..., None]
+        if self.contrast:
+            mean = x.sum(1, keepdims=True) / jnp.maximum(frames, 1)[:, None, None, None]
+            x = jnp.concatenate([x, zero_padding(2 * (x - mean), real)], -1)
+        unchanged = Affine(*(jnp.full(x.shape[-1], value) for value in (0.0, 1.0, 0.0)))
         x, steps = strided_layers(
             x, frames, unchanged, self.filters, self.kernel_size, self.dtype, train
         )

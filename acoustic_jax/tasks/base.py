@@ -62,10 +62,6 @@ class Task(abc.ABC):
     ) -> dict[str, Array]:
         """The batch's `loss`, and its parts to log. Rows with no frames take no part."""
 
-    def mix_targets(self, own: Array, other: Array, share: Array) -> Array:
-        """The targets of two clips' mixture, of which the other has this share, or none."""
-        raise UserError("augment.mix is for scenes and events")
-
     @abc.abstractmethod
     def scores(
         self, outputs: Outputs, frames: Int[Array, " batch"]

@@ -79,11 +79,20 @@ class Decoder:
         return events
 
     def tune_tags(self, scores: Float[np.ndarray, "clips classes"], true: np.ndarray) -> "Decoder":
-        """Each class gets the threshold of its best F1, for frames too; 0.5 if it has no clip."""
-        claimed = scores > _THRESHOLDS[:, None, None]
-        f1 = (claimed & true).sum(1) / np.maximum(claimed.sum(1) + true.sum(0), 1)
-        thresholds = tuple(_THRESHOLDS[f1.argmax(0)].tolist())
-        return dataclasses.replace(self, tag_thresholds=thresholds, frame_thresholds=thresholds)
+        """Gives the classes the thresholds with the best micro F1; 0.5 to one that has no clip."""
+        claims = (scores > _THRESHOLDS[:, None, None]) & true.any(0)
+        hits, claimed, columns = (claims & true).sum(1), claims.sum(1), np.arange(true.shape[1])
+        f1, previous = 0.0, -1.0
+        while f1 > previous:  # Dinkelbach's method: given the F1, each class can choose alone.
+            best = (2 * hits - f1 * claimed).argmax(0)
+            found = (
+                2 * hits[best, columns].sum() / max(claimed[best, columns].sum() + true.sum(), 1)
+            )
+            f1, previous = found, f1
+        tags = tuple(_THRESHOLDS[best].tolist())
+        # A clip's score is on another scale than its frames', unless it is the highest of them.
+        frames = tags if self.tags_from_frames else self.frame_thresholds
+        return dataclasses.replace(self, tag_thresholds=tags, frame_thresholds=frames)
 
     def tune_frames(self, clips: Sequence[Sequence[Window]], true: Timeline) -> "Decoder":
         """Each class gets the filter and threshold with the fewest wrong segments of 1 s."""

@@ -42,10 +42,6 @@ class Events(WeakLabels):
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         return (jax.nn.softplus(logits) - targets * logits).mean(-1)
 
-    def mix_targets(self, own: Array, other: Array, share: Array) -> Array:
-        """A clip's labels count in full from a fifth of the mixture on."""
-        return jnp.maximum(own * jnp.minimum(5 - 5 * share, 1), other * jnp.minimum(5 * share, 1))
-
     def scores(self, outputs: Outputs, frames: Array) -> Array:
         if "clip_logits" in outputs:
             return jax.nn.sigmoid(outputs["clip_logits"])

@@ -33,9 +33,6 @@ class Scenes(WeakLabels):
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         return -(targets * jax.nn.log_softmax(logits)).sum(-1)
 
-    def mix_targets(self, own: Array, other: Array, share: Array) -> Array:
-        return own + share * (other - own)
-
     def scores(self, outputs: Outputs, frames: Array) -> Array:
         """Probabilities or, for a model of frames alone, the shares of their votes."""
         if "clip_logits" in outputs:

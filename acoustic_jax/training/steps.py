@@ -78,7 +78,7 @@ def loss_and_gradients(
     system = learner.system
     features, frames = system.model_inputs(batch.inputs, batch.lengths)
     features, frames, targets = system.augmentation(
-        jax.random.fold_in(key, 0), features, frames, batch.targets, system.task.mix_targets
+        jax.random.fold_in(key, 0), features, frames, batch.targets
     )
 
     def objective(params: Any) -> tuple[Array, Any]:

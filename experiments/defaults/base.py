@@ -20,6 +20,11 @@ class Row(NamedTuple):
     config: str | None = None
 
 
+def ablations(short: Mapping[str, Any], **changes: Mapping[str, Any]) -> dict[str, Row]:
+    """A `short` run of the default, and the same with each of the changes."""
+    return {name: Row({**short, **change}) for name, change in {"short": {}, **changes}.items()}
+
+
 @dataclasses.dataclass(frozen=True)
 class Study(abc.ABC):
     out: Path

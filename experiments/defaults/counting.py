@@ -1,8 +1,8 @@
 """Counting on a simulated site that differs from what its meta.json would simulate."""
 
-import collections
 import dataclasses
 import functools
+import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,39 +12,38 @@ import soundfile
 from matplotlib.figure import Figure
 
 from acoustic_jax.data.audio import open_audio, read_audio
+from acoustic_jax.data.corpus import Clip
 from acoustic_jax.data.manifest import read_manifest
 from acoustic_jax.data.site import LABELS, SAMPLE_RATE, read_counts, read_vehicles
 from acoustic_jax.data.tables import write_table
 from acoustic_jax.files import atomic
 from acoustic_jax.inference import Predictor
-from acoustic_jax.metrics.counting import counting_metrics, vehicle_metrics
+from acoustic_jax.metrics.counting import vehicle_metrics
 from acoustic_jax.simulation.traffic import draw_traffic
 from experiments.dcase2024.stand_ins import STAND_INS, write_stand_in
-from experiments.defaults.base import Row, Study
+from experiments.defaults.base import Row, Study, ablations
 from experiments.study.runner import Job
 
 _SITE, _SIZES = 1, {"train": 400, "val": 100, "test": 120}
 _FEW, _DENSE_MINUTES, _MINUTE = (10, 40), 16, 60 * SAMPLE_RATE
-_CRNN = {"train.epochs": 30, "train.batch_size": 8, "optimizer.learning_rate": 1e-3}
+_THIRD = {"train.epochs": 10}
+_CRNN = {"train.batch_size": 8, "optimizer.learning_rate": 1e-3}
 
 Vehicles = Sequence[Sequence[tuple[float, str]]]  # Each minute's times and labels.
 
 
 def _score(predictor: Predictor, read: Callable[[int], np.ndarray], true: Vehicles) -> Any:
     found = predictor.decode([""] * len(true), [_MINUTE] * len(true), lambda k, *_: read(k))
-    counts = np.array([[[x for _, x in own].count(label) for label in LABELS] for own in true])
-    predicted = np.stack([p.scores for p in found])
-    scores = counting_metrics(predicted, counts, LABELS) | {"mean": float(predicted.sum(1).mean())}
-    if intervals := [(p.total.low, p.total.high) for p in found if p.total]:
-        low, high = np.stack(intervals, 1)
-        ours, theirs = (collections.defaultdict[Any, list[float]](list) for _ in range(2))
-        for times, minutes in (ours, [[e[1:] for e in p.events] for p in found]), (theirs, true):
-            for minute, own in enumerate(minutes):
-                for time, label in own:
-                    times[minute, label].append(time)
-        scores["f1"] = vehicle_metrics(ours, theirs, LABELS)["f1"]
-        scores["coverage"] = float(((low <= counts) & (counts <= high)).mean(0).min())
-        scores["width"] = float((high - low).mean())
+    counts = [tuple(sum(x == label for _, x in own) for label in LABELS) for own in true]
+    clips = [Clip("", target, "test", "") for target in counts]
+    scores = predictor.system.task.evaluate(found, clips, np.array(counts))
+    scores["mean_rmse"] = statistics.fmean(scores["rmse"].values())
+    scores["mean"] = float(np.mean([p.scores.sum() for p in found]))
+    if "coverage" in scores:
+        ours = {number: [event[1:] for event in p.events] for number, p in enumerate(found)}
+        scores["f1"] = vehicle_metrics(ours, dict(enumerate(true)), LABELS)["f1"]
+        scores["coverage"] = min(scores["coverage"].values())
+        scores["width"] = statistics.fmean(scores["interval_width"].values())
     return scores
 
 
@@ -54,22 +53,28 @@ class CountingStudy(Study):
     task = "counting"
     note = "A simulated site. `coverage` is the worst label's; `rain.mean` is vehicles a minute."
     columns = (
-        *(f"{split}.rmse.{label}" for split in ("val", "test") for label in LABELS),
-        *("val.f1", "test.f1", "test.coverage", "test.width", "dead.f1", "dense.f1", "rain.mean"),
+        *(f"test.rmse.{label}" for label in LABELS),
+        *("test.f1", "test.coverage", "test.width", "val.mean_rmse", "val.f1"),
+        *("dead.f1", "dense.f1", "rain.mean"),
     )
     rows: ClassVar = {
         "default": Row(final=True),
         "minutes0": Row({"data.source": "simulated"}, True),
-        **{f"minutes{number}{x}": Row(final=True) for number in _FEW for x in ("", "_pretrained")},
-        "default_pretrained": Row(final=True),
-        "two_microphones": Row(final=True),
-        "baseline": Row(_CRNN, True, "counting_baseline"),
-        "matching": Row(_CRNN, True, "counting_matching"),
-        "no_likelihood": Row({"loss.likelihood_weight": 0.0, "loss.mse_weight": 1.0}),
-        "no_matching": Row({"loss.matching_weight": 0.0}),
-        "no_decoys": Row({"augment.decoys": 0.0}),
-        "no_coherence": Row({"augment.coherence": 0.0}),
-        "no_gain": Row({"augment.gain": 0.0, "augment.equaliser": 0.0}),
+        **{f"minutes{n}{x}": Row(_THIRD, True) for n in _FEW for x in ("", "_pretrained")},
+        "default_pretrained": Row(_THIRD, True),
+        "two_microphones": Row(_THIRD, True),
+        "baseline": Row(
+            _CRNN | {"train.epochs": 20, "data.cache_features": True}, True, "counting_baseline"
+        ),
+        "matching": Row(_CRNN | {"train.epochs": 8}, True, "counting_matching"),
+        **ablations(
+            {"train.epochs": 2, "train.min_clips": 2400},
+            no_likelihood={"loss.likelihood_weight": 0.0, "loss.mse_weight": 1.0},
+            no_matching={"loss.matching_weight": 0.0},
+            no_decoys={"augment.decoys": 0.0},
+            no_coherence={"augment.coherence": 0.0},
+            no_gain={"augment.gain": 0.0, "augment.equaliser": 0.0},
+        ),
     }
 
     @property
@@ -141,7 +146,7 @@ class CountingStudy(Study):
             cases = {"val": self._split("val"), "rain": self._rain()}
             if row.final:
                 cases["test"] = self._split("test")
-            if name.startswith(("default", "no_")):
+            if name == "default" or not row.final:
                 read, true = cases["val"]
                 alive = np.array([[0], [1], [1], [1]], np.int16)
                 cases |= {"dead": (lambda k: alive * read(k), true), "dense": self._dense}

@@ -7,14 +7,13 @@ from acoustic_jax.data.corpus import SPLITS
 from acoustic_jax.data.manifest import read_manifest
 from acoustic_jax.inference import Predictor
 from experiments.dcase2017.plan import SCALES, write_benchmark
-from experiments.defaults.base import Row, Study
+from experiments.defaults.base import Row, Study, ablations
 from experiments.study.runner import Job
 
-_ABLATIONS = {
-    "no_mix": Row({"augment.mix": 0.0}),
-    "no_masks": Row({"augment.masks": 0}),
-    "no_shift": Row({"augment.shift": False}),
-    "no_gain": Row({"augment.gain": 0.0, "augment.equaliser": 0.0}),
+_CHANGES: dict[str, dict[str, Any]] = {
+    "no_contrast": {"model.contrast": False},
+    "no_masks": {"augment.masks": 0},
+    "no_gain": {"augment.gain": 0.0, "augment.equaliser": 0.0},
 }
 
 
@@ -34,32 +33,45 @@ def _job(
 
 
 class SceneStudy(Study):
-    task, columns = "scene", ("val.accuracy", "test.accuracy")
-    note = "ESC-10, the mean of five folds. Validation clips also choose the checkpoint."
+    task, columns = "scene", ("val_loss", "val.accuracy", "test.accuracy")
+    note = "ESC-10: the mean of five folds or, for a short run, another fold for each seed."
     rows: ClassVar = {
         "default": Row(final=True),
         "framecnn": Row(final=True, config="scene_framecnn:small"),
-        **_ABLATIONS,
+        **ablations(
+            {"train.epochs": 2, "train.min_clips": 6400, "data.val_fraction": 0.35},
+            no_warp={"augment.stretch": 0.0, "augment.pitch": 0.0},
+            no_mix={"augment.mix": 0.0},
+            **_CHANGES,
+        ),
     }
 
     def prepare(self, names: Sequence[str]) -> None:
         read_manifest(self.esc10)
 
     def jobs(self, name: str, seed: int) -> list[Job]:
+        folds = read_manifest(self.esc10).folds
         return [
             _job(self, name, seed, f"fold{k}", {"data.root": str(self.esc10), "data.fold": k}, 5)
-            for k in read_manifest(self.esc10).folds
+            for k in (folds if self.rows[name].final else [folds[seed % len(folds)]])
         ]
 
 
 class EventStudy(Study):
-    task, columns = "events", ("val.f1", "val.error_rate", "test.f1", "test.error_rate")
+    task, columns = (
+        "events",
+        ("val.mean_average_precision", "val.f1", "val.error_rate", "test.f1", "test.error_rate"),
+    )
     note = "Soundscapes mixed from ESC-10. Validation clips also tune the decoding."
     rows: ClassVar = {
         "default": Row(final=True),
         "framecnn": Row(final=True, config="events_framecnn:small"),
-        "soft_maximum": Row({"model.pooling": "soft_maximum"}),
-        **_ABLATIONS,
+        **ablations(
+            {"train.epochs": 2, "train.min_clips": 4800},
+            soft_maximum={"model.pooling": "soft_maximum"},
+            no_pitch={"augment.pitch": 0.0},
+            **_CHANGES,
+        ),
     }
 
     def prepare(self, names: Sequence[str]) -> None:

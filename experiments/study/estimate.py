@@ -75,6 +75,6 @@ def estimate(jobs: Sequence[Job]) -> float:
         )
         start, per_clip = rates[kind] = rates.get(kind) or _rates(job)
         done = max((checkpoint.epoch for checkpoint in list_checkpoints(job.workdir)), default=0)
-        clips = job.train_clips + _VALIDATION_COST * job.val_clips
+        clips = max(job.train_clips, config.train.min_clips) + _VALIDATION_COST * job.val_clips
         total += start + (config.train.epochs - done) * clips * per_clip
     return total

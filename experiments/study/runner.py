@@ -61,5 +61,7 @@ def run(job: Job) -> None:
     print(f"\n{job.workdir}", flush=True)
     best = train_and_evaluate(job.config, job.workdir)
     scores = job.score(Predictor(job.workdir)) if job.score else {}
-    _write_json(job.workdir / _SCORES, scores | {"best_epoch": best.epoch})
+    _write_json(
+        job.workdir / _SCORES, scores | {"best_epoch": best.epoch, "val_loss": best.val_loss}
+    )
     jax.clear_caches()  # Or hundreds of runs' compiled steps would stay in memory.

@@ -4,7 +4,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from acoustic_jax.features.augmentation import Augmentation
-from acoustic_jax.tasks import Scenes
 from tests.helpers import make_system
 
 RNG = np.random.default_rng(0)
@@ -12,13 +11,11 @@ LEVELS, RESPONSE = np.float32(RNG.normal(0, 5, (2, 64, 1, 40, 16)))
 TARGETS, FRAMES = np.eye(64, dtype=np.float32), np.full(64, 40)
 
 
-def changed(augmentation, rows=64, frames=FRAMES):
-    features = (LEVELS[:rows], RESPONSE[:rows])[
-        : 1 if augmentation.shift or augmentation.mix else 2
-    ]
+def changed(augmentation, rows=64, frames=FRAMES, levels=LEVELS):
+    alone = augmentation.shift or augmentation.stretch or augmentation.mix
+    features = (levels[:rows],) if alone else (levels[:rows], RESPONSE[:rows])
     batch = features, frames[:rows], TARGETS[:rows]
-    apply = jax.jit(lambda key, *x: augmentation(key, *x, Scenes((), 0).mix_targets))
-    features, *rest = jax.device_get(apply(jax.random.key(0), *batch))
+    features, *rest = jax.device_get(jax.jit(augmentation)(jax.random.key(0), *batch))
     return features[0], features[-1], *rest
 
 
@@ -31,7 +28,7 @@ def test_published_systems_have_none():
 
 
 @pytest.mark.parametrize(
-    "everything", [Augmentation(3, 3, 0.5, 0.3), Augmentation(shift=True, mix=1, masks=2)]
+    "everything", [Augmentation(3, 3, 0.5, 0.3), Augmentation(stretch=0.2, pitch=2, mix=1, masks=2)]
 )
 def test_rows_of_padding_change_nothing(everything):
     frames = FRAMES * (np.arange(64) < 5)
@@ -59,6 +56,24 @@ def test_a_shift_rotates_the_real_frames():
     assert len(set(starts)) > 15
     for found, given, start in zip(levels, LEVELS[:, 0, :30], starts, strict=True):
         assert_array_equal(found, np.roll(given, -start, 0))
+
+
+def test_a_stretch_plays_a_clip_at_one_speed():
+    ramp = np.broadcast_to(np.arange(40, dtype=np.float32)[:, None], LEVELS.shape)
+    places = changed(Augmentation(stretch=0.25), levels=ramp)[0][:, 0, :, 0]
+    travelled = np.cumsum(np.diff(places) % 40, 1)
+    speeds = travelled[:, -1] / 39
+    assert np.abs(travelled - speeds[:, None] * np.arange(1, 40)).max() <= 1
+    assert -0.27 < np.log(speeds).min() < -0.2 and 0.2 < np.log(speeds).max() < 0.27
+
+
+def test_pitch_moves_the_bands_as_interpolation_does(full_precision):
+    bands = np.arange(16, dtype=np.float32)
+    ramp = np.broadcast_to(bands, LEVELS.shape)
+    moves = changed(Augmentation(pitch=3), levels=ramp)[0][:, 0, 0, 8] - 8
+    assert -3 <= moves.min() < -2.5 and 2.5 < moves.max() <= 3
+    for found, given, move in zip(changed(Augmentation(pitch=3))[0], LEVELS, moves, strict=True):
+        assert_allclose(found[0, 5], np.interp(bands + move, bands, given[0, 5]), atol=1e-4)
 
 
 def test_decoys_count_nothing_and_gains_have_their_size():

@@ -48,7 +48,23 @@ def test_events_are_joined_at_seams():
 def test_tag_thresholds_maximise_f1():
     true = np.array([[1, 1, 0], [1, 0, 0], [0, 0, 0]], bool)
     scores = np.array([[0.3, 0.9, 0.6], [0.22, 0.1, 0.1], [0.1, 0.1, 0.1]])
-    assert Decoder.plain(3).tune_tags(scores, true).tag_thresholds == (0.2, 0.5, 0.5)
+    tuned = Decoder.plain(3).tune_tags(scores, true)
+    assert (tuned.tag_thresholds, tuned.frame_thresholds) == ((0.2, 0.5, 0.5), (0.5,) * 3)
+    assert Decoder.plain(3, 0, True).tune_tags(scores, true).frame_thresholds == (0.2, 0.5, 0.5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_thresholds_have_a_better_micro_f1(seed):
+    rng = np.random.default_rng(seed)
+    true = rng.random((60, 3)) < [0.4, 0.2, 0.1]
+    scores = 0.1 + 0.8 * (rng.random((60, 3)) + true * [0.8, 0.3, 0.1]) / 1.8
+
+    def f1(thresholds):
+        claimed = scores > thresholds
+        return 2 * (claimed & true).sum() / (claimed.sum() + true.sum())
+
+    best = max(map(f1, itertools.product(np.arange(1, 20) / 20, repeat=3)))
+    assert f1(Decoder.plain(3).tune_tags(scores, true).tag_thresholds) == pytest.approx(best)
 
 
 def test_frame_tuning_finds_the_least_error_rate_of_its_grid():

@@ -156,8 +156,9 @@ def test_vehicles_are_paired_as_a_maximum_matching_would(seed):
     ours, theirs = np.random.default_rng(seed).uniform(0, 30, (2, 25))
     close = sparse.csr_matrix(abs(ours[:, None] - theirs) <= 1)
     pairs = np.count_nonzero(sparse.csgraph.maximum_bipartite_matching(close) >= 0)
-    predicted = {("a", "car_left"): ours, ("a", "cv_left"): [1], ("b", "car_left"): [1]}
-    scores = vehicle_metrics(predicted, {("a", "car_left"): theirs}, LABELS)
+    ours, theirs = ([(time, "car_left") for time in times] for times in (ours, theirs))
+    predicted = {"a": [*ours, (1, "cv_left")], "b": [(1, "car_left")]}
+    scores = vehicle_metrics(predicted, {"a": theirs}, LABELS)
     assert (scores["recall"], scores["precision"]) == (pairs / 25, pairs / 27)
 
 
