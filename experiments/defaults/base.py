@@ -11,6 +11,8 @@ from acoustic_jax.config import flatten
 from experiments.study.runner import Job
 from experiments.study.tables import Interval, interval, write_markdown
 
+_SHORT = "short"
+
 
 class Row(NamedTuple):
     """`final` rows are also scored on the test split. Others are there to choose between."""
@@ -22,7 +24,7 @@ class Row(NamedTuple):
 
 def ablations(short: Mapping[str, Any], **changes: Mapping[str, Any]) -> dict[str, Row]:
     """A `short` run of the default, and the same with each of the changes."""
-    return {name: Row({**short, **change}) for name, change in {"short": {}, **changes}.items()}
+    return {name: Row({**short, **change}) for name, change in {_SHORT: {}, **changes}.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,16 +51,32 @@ class Study(abc.ABC):
     def workdir(self, name: str, seed: int) -> Path:
         return self.out / "runs" / self.task / f"seed{seed}" / name
 
+    def _by_seed(self, name: str, column: str) -> dict[int, float]:
+        means = {}
+        for seed in (int(path.name[4:]) for path in self.out.glob(f"runs/{self.task}/seed*")):
+            values: Any = [flatten(job.scores or {}).get(column) for job in self.jobs(name, seed)]
+            means |= {} if None in values else {seed: statistics.fmean(values)}
+        return means
+
     def figure(self, name: str, column: str) -> Interval | None:
-        means = []
-        for folder in (self.out / "runs" / self.task).glob("seed*"):
-            jobs = self.jobs(name, int(folder.name[4:]))
-            values: Any = [flatten(job.scores or {}).get(column) for job in jobs]
-            means += [] if None in values else [statistics.fmean(values)]
-        return interval(means)
+        return interval(self._by_seed(name, column).values())
+
+    def _spread(self, name: str, column: str) -> str:
+        """The mean and range over seeds; for an ablation, of its change from the same seed's."""
+        values, form = self._by_seed(name, column), ".3f"
+        if not self.rows[name].final and name != _SHORT:
+            short, form = self._by_seed(_SHORT, column), "+.3f"
+            values = {seed: x - short[seed] for seed, x in values.items() if seed in short}
+        if not (found := sorted(values.values())):
+            return ""
+        span = f" ({found[0]:{form}} to {found[-1]:{form}})" if len(found) > 1 else ""
+        return f"{statistics.fmean(found):{form}}{span}"
 
     def write_tables(self) -> None:
-        rows = [[name, *(self.figure(name, x) for x in self.columns)] for name in self.rows]
-        shown = [[name, *(x or "" for x in figures)] for name, *figures in rows if any(figures)]
-        path, notes = self.out / "tables" / f"{self.task}.md", [self.note]
+        rows = [[name, *(self._spread(name, x) for x in self.columns)] for name in self.rows]
+        notes = [
+            self.note,
+            f"Means over seeds, and ranges. Rows after `{_SHORT}` are changes from it.",
+        ]
+        path, shown = self.out / "tables" / f"{self.task}.md", [x for x in rows if any(x[1:])]
         write_markdown(path, f"{self.task}_default", notes, ["", *self.columns], shown)

@@ -64,7 +64,7 @@ class CountingStudy(Study):
         "default_pretrained": Row(_THIRD, True),
         "two_microphones": Row(_THIRD, True),
         "baseline": Row(
-            _CRNN | {"train.epochs": 20, "data.cache_features": True}, True, "counting_baseline"
+            _CRNN | {"train.epochs": 16, "data.cache_features": True}, True, "counting_baseline"
         ),
         "matching": Row(_CRNN | {"train.epochs": 8}, True, "counting_matching"),
         **ablations(
