@@ -42,7 +42,6 @@ _RANGES = {
     "augment.decoys": (0, 1),
     "augment.stretch": (0, 1),
     "augment.mix": (0, 1),
-    "augment.masks": (0, 100),
     "model.dropout": (0, 0.99),
 }
 _CHOICES = {

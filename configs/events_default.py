@@ -16,5 +16,6 @@ def get_config() -> ConfigDict:
     config.model.pooling = "linear_softmax"
     # Slowing a clip down would cut off events that its tags name, and mixtures found fewer events.
     del config.augment.stretch, config.augment.mix
+    config.train.min_clips = 800
     config.decoding = {"tune": True, "median_seconds": 0.25, "tags_from_frames": False}
     return config

@@ -39,10 +39,9 @@ def get_config() -> ConfigDict:
         "stretch": 0.25,
         "pitch": 3.0,
         "mix": 0.7,
-        "masks": 1,
     }
     config.loss = {"frame_weight": 0.0}
     config.optimizer.update(name="adamw", schedule="one_cycle", weight_decay=0.05)
     config.optimizer.default_rates.update(scratch=3e-3, finetune=1e-3)
-    config.train.update(epochs=40, batch_size=16, min_clips=800)
+    config.train.update(epochs=40, batch_size=16, min_clips=1280)
     return config

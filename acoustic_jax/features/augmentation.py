@@ -46,7 +46,6 @@ class Augmentation:
       stretch: rotates it too, and changes the logarithm of its speed by up to this.
       pitch: the most bands that a clip moves up or down by.
       mix: for scenes, the share of clips that get a part of another's sound, and of its label.
-      masks: how many stretches of time and of bands are hidden, each up to an eighth of them.
     """
 
     gain: float = 0.0
@@ -57,7 +56,6 @@ class Augmentation:
     stretch: float = 0.0
     pitch: float = 0.0
     mix: float = 0.0
-    masks: int = 0
 
     def __call__(
         self,
@@ -100,8 +98,8 @@ class Augmentation:
         if self.pitch:
             moved = (np.arange(bands) + self.pitch * (2 * uniform(1, 1) - 1)).clip(0, bands - 1)
             levels = levels @ jax.nn.relu(1 - abs(moved - np.arange(bands)[:, None]))[:, None]
-        real = (jnp.arange(size) < frames[:, None])[:, None, :, None]
         if self.mix:
+            real = (jnp.arange(size) < frames[:, None])[:, None, :, None]
             power = jnp.where(real, 10 ** (levels / 10), 0)
             share = uniform() * (uniform() < self.mix) * (_partners(frames) > 0) * (frames > 0)
             # Between-class learning (Tokozume et al., 2018): the share is of equal loudness.
@@ -116,15 +114,4 @@ class Augmentation:
             sizes = [self.gain] + [self.equaliser * (2 / _RIPPLES) ** 0.5] * _RIPPLES
             curves = jax.random.normal(next(keys), (rows, len(sizes))) * np.array(sizes) @ ripples
             levels += curves[:, None, None]
-        if self.masks:
-
-            def hidden(places: int, extent: Array | int) -> Array:
-                width = uniform(self.masks, 1) * extent / 8
-                start = uniform(self.masks, 1) * (extent - width)
-                return ((start <= jnp.arange(places)) & (jnp.arange(places) < start + width)).any(1)
-
-            mask = hidden(size, frames[:, None, None])[..., None] | hidden(bands, bands)[:, None]
-            mean = jnp.where(real, levels, 0).sum((2, 3), keepdims=True)
-            mean /= bands * jnp.maximum(real.sum(2, keepdims=True), 1)
-            levels = jnp.where(mask[:, None], mean, levels)
         return (levels, *others), frames, targets

@@ -66,7 +66,7 @@ class CountingStudy(Study):
         "baseline": Row(
             _CRNN | {"train.epochs": 16, "data.cache_features": True}, True, "counting_baseline"
         ),
-        "matching": Row(_CRNN | {"train.epochs": 8}, True, "counting_matching"),
+        "matching": Row(_CRNN | {"train.epochs": 4}, True, "counting_matching"),
         **ablations(
             {"train.epochs": 2, "train.min_clips": 2400},
             no_likelihood={"loss.likelihood_weight": 0.0, "loss.mse_weight": 1.0},

@@ -12,7 +12,6 @@ from experiments.study.runner import Job
 
 _CHANGES: dict[str, dict[str, Any]] = {
     "no_contrast": {"model.contrast": False},
-    "no_masks": {"augment.masks": 0},
     "no_gain": {"augment.gain": 0.0, "augment.equaliser": 0.0},
 }
 
