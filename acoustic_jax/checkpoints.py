@@ -22,9 +22,12 @@ _ONE_AT_A_TIME = threading.Lock()  # Orbax numbers its operations for the whole 
 
 
 class Checkpoint(NamedTuple):
+    """One that `supersedes` is better than all before it, whatever their losses."""
+
     step: int
     epoch: int
     val_loss: float
+    supersedes: bool = False
 
 
 class Pause(NamedTuple):
@@ -72,6 +75,8 @@ def latest(workdir: Path) -> Checkpoint | Pause | None:
 
 
 def best_of(checkpoints: list[Checkpoint]) -> Checkpoint:
+    if checkpoints[-1].supersedes:
+        return checkpoints[-1]
     return min(checkpoints, key=lambda checkpoint: (checkpoint.val_loss, checkpoint.step))
 
 

@@ -65,7 +65,13 @@ COUNTING_DATA: dict[str, Any] = {
         "pass_bys": "",
     },
 }
-TRAIN_OPTIONS = {"min_epochs": 0, "min_clips": 0, "balanced": False, "frame_batches": False}
+TRAIN_OPTIONS = {
+    "min_epochs": 0,
+    "min_clips": 0,
+    "keep_last": False,
+    "balanced": False,
+    "frame_batches": False,
+}
 _DECODING = {"tune": False, "median_seconds": 0.0, "tags_from_frames": False}
 _REQUIRED = ("task", "seed", "init_from", "data", "features", "model", "loss", "optimizer", "train")
 
@@ -204,6 +210,8 @@ def resolve(config: ConfigDict) -> ConfigDict:
         raise UserError("train.frame_batches needs data.cache_features, and a model.context")
     if config.task != "scene" and flatten(config).get("augment.mix"):
         raise UserError("augment.mix is for scenes")
+    if config.train.keep_last and config.train.patience:
+        raise UserError("train.patience waits for the best epoch; set train.keep_last=False")
     if config.train.balanced and is_simulated(config):
         raise UserError("train.balanced is for recorded clips, not data.source=simulated")
     if config.optimizer.learning_rate is None:

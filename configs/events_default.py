@@ -2,7 +2,7 @@
 
     acoustic-jax train --config events_default --workdir runs/events --config.data.root=recordings
 
-docs/systems.md describes it. It has no benchmark figures yet.
+Time and scores: docs/results.md.
 """
 
 from ml_collections import ConfigDict
@@ -13,9 +13,10 @@ from acoustic_jax.configs import scene_default
 def get_config() -> ConfigDict:
     config = scene_default.get_config()
     config.task = "events"
+    config.data.val_fraction = 0.1  # Validation tunes the decoding.
     config.model.pooling = "linear_softmax"
     # Slowing a clip down would cut off events that its tags name, and mixtures found fewer events.
     del config.augment.stretch, config.augment.mix
-    config.train.min_clips = 800
+    config.train.min_clips = 3200
     config.decoding = {"tune": True, "median_seconds": 0.25, "tags_from_frames": False}
     return config

@@ -1,8 +1,8 @@
-"""A 2-D network for scenes, trained on mixtures of clips.
+"""A 2-D network for scenes, trained on warped mixtures of clips.
 
     acoustic-jax train --config scene_default --workdir runs/scenes --config.data.root=recordings
 
-docs/systems.md describes it. It has no benchmark figures yet.
+Time and scores: docs/results.md.
 """
 
 from ml_collections import ConfigDict
@@ -12,7 +12,7 @@ from acoustic_jax.configs.base import base_config
 
 def get_config() -> ConfigDict:
     config = base_config("scene")
-    config.data.cache_features = True
+    config.data.update(cache_features=True, val_fraction=0.05)  # Validation chooses nothing.
     config.features = {
         "names": ("log_mel",),
         "sample_rate": 44_100,
@@ -31,6 +31,7 @@ def get_config() -> ConfigDict:
         pooling="soft_maximum",
         dropout=0.2,
         contrast=True,
+        views=((0, 0), (3, 2), (6, -1), (10, 1), (13, -2)),
     )
     config.augment = {
         "gain": 4.0,
@@ -43,5 +44,5 @@ def get_config() -> ConfigDict:
     config.loss = {"frame_weight": 0.0}
     config.optimizer.update(name="adamw", schedule="one_cycle", weight_decay=0.05)
     config.optimizer.default_rates.update(scratch=3e-3, finetune=1e-3)
-    config.train.update(epochs=40, batch_size=16, min_clips=1280)
+    config.train.update(epochs=20, batch_size=16, min_clips=5120, keep_last=True)
     return config

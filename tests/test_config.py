@@ -31,6 +31,7 @@ def test_overrides_take_the_keys_type():
         ("counting_default", {"train.epochs": "many"}, "train.epochs takes int"),
         ("counting_default", {"train.epochs": "None"}, "train.epochs takes int"),
         ("counting_default", {"train.epochs": "0"}, "train.epochs is 0"),
+        ("scene_default", {"train.patience": "3", "data.root": "."}, "train.keep_last=False"),
         ("counting_default", {}, "data.root is not set"),
     ],
 )

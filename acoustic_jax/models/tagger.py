@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
-from acoustic_jax.errors import choose
+from acoustic_jax.errors import UserError, choose
 from acoustic_jax.features.frontend import Features
 from acoustic_jax.models.crnn import strided_layers
 from acoustic_jax.models.layers import (
@@ -41,11 +42,20 @@ def _linear_softmax(logits: Logits, mask: Mask) -> Array:
 _POOLINGS = {"soft_maximum": _soft_maximum, "linear_softmax": _linear_softmax}
 
 
+def _view(x: Float[Array, "batch frames bands"], delay: int, move: int, size: int) -> Array:
+    """`size` frames of a clip, later by `delay` and lower by `move` bands. Its edges repeat."""
+    x = x[:, (np.arange(size) - delay).clip(0, x.shape[1] - 1)]
+    return x[..., (np.arange(x.shape[2]) + move).clip(0, x.shape[2] - 1)]
+
+
 class Tagger(nn.Module):
     """Takes log-mels in dB. Returns `frame_logits`, and `clip_logits` that are pooled from them.
 
     With `contrast`, it also sees each band less its mean over the clip, which removes a steady
     background and the microphone's colour.
+
+    Outside training, its logits are means over `views`, each a delay in frames and a move in bands.
+    Strided layers answer differently to each, and the delays also place edges within a stride.
     """
 
     num_outputs: int
@@ -56,15 +66,35 @@ class Tagger(nn.Module):
     pooling: str = "linear_softmax"
     dropout: float = 0.2
     contrast: bool = True
+    views: Sequence[tuple[int, int]] = ()
     dtype: str = "float32"
 
-    @nn.compact
     def __call__(
         self, features: Features, frames: Int[Array, " batch"], train: bool
     ) -> dict[str, Array]:
         x = jnp.maximum(features[0].mean(1), _FLOOR_DB)
-        size = x.shape[1]
-        real = frame_mask(frames, size)
+        rows, size, bands = x.shape
+        views = self.views if self.views and not train else [(0, 0)]
+        if np.shape(views)[1:] != (2,) or (delays := np.array(views)[:, 0]).min() < 0:
+            raise UserError(f"model.views is {views}; expected pairs of a delay from 0, and a move")
+        # A clip's views are neighbours in the batch, so that they stay on its device.
+        x = jnp.stack([_view(x, *view, size + delays.max()) for view in views], 1)
+        frames = (frames[:, None] + delays) * (frames[:, None] > 0)
+        logits, steps = self._steps(x.reshape(rows * len(views), -1, bands), frames.ravel(), train)
+        pool = choose(_POOLINGS, self.pooling, "model.pooling")
+        stride = 2 ** len(self.filters)  # Step j is centred on frame j * stride.
+        nearest = np.tile(np.arange(size) + delays[:, None] + stride // 2, (rows, 1)) // stride
+        nearest = jnp.minimum(nearest, steps[:, None] - 1).clip(0)
+        outputs = {
+            "clip_logits": pool(logits, frame_mask(steps, logits.shape[1])),
+            "frame_logits": jnp.take_along_axis(logits, nearest[..., None], 1),
+        }
+        return {name: y.reshape(rows, -1, *y.shape[1:]).mean(1) for name, y in outputs.items()}
+
+    @nn.compact
+    def _steps(self, x: Array, frames: Array, train: bool) -> tuple[Logits, Array]:
+        """The logits of each step of the network, and the number of real steps."""
+        real = frame_mask(frames, x.shape[1])
         x = Standardize(name="standardize")(x, real)[..., None]
         if self.contrast:
             mean = x.sum(1, keepdims=True) / jnp.maximum(frames, 1)[:, None, None, None]
@@ -78,10 +108,4 @@ class Tagger(nn.Module):
             nn.LayerNorm(name="norm")(Dense(self.width, self.dtype, name="embed")(dropout(x)))
         )
         x = DilatedLayers(self.dilations, self.dtype, name="context")(x, mask)
-        logits = Dense(self.num_outputs, name="head")(dropout(x))
-        stride = 2 ** len(self.filters)  # Step j is centred on frame j * stride.
-        nearest = jnp.minimum((jnp.arange(size) + stride // 2) // stride, steps[:, None] - 1)
-        return {
-            "clip_logits": choose(_POOLINGS, self.pooling, "model.pooling")(logits, mask),
-            "frame_logits": jnp.take_along_axis(logits, nearest.clip(0)[..., None], 1),
-        }
+        return Dense(self.num_outputs, name="head")(dropout(x)), steps

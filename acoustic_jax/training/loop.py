@@ -89,10 +89,7 @@ def train_and_evaluate(
         best = _fit(store, progress, learner, state, data, mesh)
         on_leader(store.finish)
     log.info(
-        "Best validation loss %.4f, at epoch %d; saved in %s.",
-        best.val_loss,
-        best.epoch,
-        store.name,
+        "Kept epoch %d, with validation loss %.4f, in %s.", best.epoch, best.val_loss, store.name
     )
     return best
 
@@ -216,10 +213,11 @@ def _fit(
                     break
                 with jax.set_mesh(mesh):
                     metrics = run_epoch(epoch)
-                saved = [*saved, Checkpoint(step, epoch, metrics["val"]["loss"])]
-                save(saved[-1], metrics)
+                point = Checkpoint(step, epoch, metrics["val"]["loss"], config.train.keep_last)
+                saved = [*saved, point]
+                save(point, metrics)
                 totals.clear()
-                shown = {"loss": metrics["train"]["loss"], "val_loss": saved[-1].val_loss}
+                shown = {"loss": metrics["train"]["loss"], "val_loss": point.val_loss}
                 bar.set_postfix(epoch=epoch, **shown, refresh=False)
         except Interrupted:
             read_losses(keep=0)

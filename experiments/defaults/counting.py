@@ -25,11 +25,12 @@ from experiments.defaults.base import Row, Study, ablations
 from experiments.study.runner import Job
 
 _SITE, _SIZES = 1, {"train": 400, "val": 100, "test": 120}
-_FEW, _DENSE_MINUTES, _MINUTE = (10, 40), 16, 60 * SAMPLE_RATE
+_OTHER_SITE, _FEW, _MINUTE = 3, (10, 40), 60 * SAMPLE_RATE
 _THIRD = {"train.epochs": 10}
 _CRNN = {"train.batch_size": 8, "optimizer.learning_rate": 1e-3}
 
 Vehicles = Sequence[Sequence[tuple[float, str]]]  # Each minute's times and labels.
+Case = tuple[Callable[[int], np.ndarray], Vehicles]  # Those, after a way to read each minute.
 
 
 def _score(predictor: Predictor, read: Callable[[int], np.ndarray], true: Vehicles) -> Any:
@@ -47,15 +48,24 @@ def _score(predictor: Predictor, read: Callable[[int], np.ndarray], true: Vehicl
     return scores
 
 
+@functools.cache
+def _simulated(number: int, minutes: int, density: int | None = None) -> Case:
+    simulator, rng = STAND_INS[number].simulator, np.random.default_rng(1)
+    site = dataclasses.replace(simulator.site, density=density or simulator.site.density)
+    traffic = [draw_traffic(rng, site, 12, 60) for _ in range(minutes)]
+    sound = [simulator.render(rng, vehicles, 60) for vehicles in traffic]
+    return sound.__getitem__, [[(v.time, v.label) for v in x if v.counts_in(60)] for x in traffic]
+
+
 class CountingStudy(Study):
     """A row's labelled minutes include those that it validates on."""
 
     task = "counting"
-    note = "A simulated site. `coverage` is the worst label's; `rain.mean` is vehicles a minute."
+    note = "A simulated site. `coverage` is the worst label's; `mean` is vehicles a minute."
     columns = (
         *(f"test.rmse.{label}" for label in LABELS),
         *("test.f1", "test.coverage", "test.width", "val.mean_rmse", "val.f1"),
-        *("dead.f1", "dense.f1", "rain.mean"),
+        *("dead.f1", "dense.f1", "elsewhere.f1", "rain.mean", "still.mean"),
     )
     rows: ClassVar = {
         "default": Row(final=True),
@@ -106,7 +116,7 @@ class CountingStudy(Study):
                 write_table(folder / "train.csv", [("path", *LABELS), *rows])
                 STAND_INS[_SITE].meta.write(folder / "meta.json")
 
-    def _split(self, split: str) -> tuple[Callable[[int], np.ndarray], Vehicles]:
+    def _split(self, split: str) -> Case:
         names, vehicles = list(read_counts(self.site / f"{split}.csv")), self.site / "vehicles.csv"
         true = read_vehicles(vehicles)
 
@@ -115,22 +125,11 @@ class CountingStudy(Study):
 
         return read, [true.get(name, []) for name in names]
 
-    @functools.cached_property
-    def _dense(self) -> tuple[Callable[[int], np.ndarray], Vehicles]:
-        """40 vehicles a minute, where training had about 10."""
-        simulator, rng = STAND_INS[_SITE].simulator, np.random.default_rng(1)
-        site = dataclasses.replace(simulator.site, density=2000)
-        traffic = [draw_traffic(rng, site, 12, 60) for _ in range(_DENSE_MINUTES)]
-        minutes = [simulator.render(rng, vehicles, 60) for vehicles in traffic]
-        return minutes.__getitem__, [
-            [(v.time, v.label) for v in x if v.counts_in(60)] for x in traffic
-        ]
-
-    def _rain(self) -> tuple[Callable[[int], np.ndarray], Vehicles]:
-        """Real rain, looped: from ahead, from one side, or unrelated at each microphone."""
+    def _no_traffic(self, labels: Sequence[str]) -> Case:
+        """Real sounds, looped: from ahead, from one side, or unrelated at each microphone."""
         corpus = read_manifest(self.esc10)
-        column = corpus.classes.index("rain")
-        names = [clip.name for clip in corpus.clips if clip.target[column] and clip.part > "fold3"]
+        clips = [clip for clip in corpus.clips if corpus.classes[clip.target.index(1)] in labels]
+        names = [clip.name for clip in clips if clip.part > "fold3"]
 
         def read(number: int) -> np.ndarray:
             sound = read_audio(open_audio(self.esc10 / names[number], SAMPLE_RATE, 1))[0]
@@ -143,13 +142,18 @@ class CountingStudy(Study):
         row, channels = self.rows[name], slice(None, None, 3 if name == "two_microphones" else 1)
 
         def score(predictor: Predictor) -> dict[str, Any]:
-            cases = {"val": self._split("val"), "rain": self._rain()}
+            cases = {"val": self._split("val"), "rain": self._no_traffic(["rain"])}
             if row.final:
                 cases["test"] = self._split("test")
             if name == "default" or not row.final:
                 read, true = cases["val"]
                 alive = np.array([[0], [1], [1], [1]], np.int16)
-                cases |= {"dead": (lambda k: alive * read(k), true), "dense": self._dense}
+                cases |= {
+                    "dead": (lambda k: alive * read(k), true),
+                    "dense": _simulated(_SITE, 16, 2000),  # 40 a minute; training had 10.
+                    "elsewhere": _simulated(_OTHER_SITE, 48),
+                    "still": self._no_traffic(["chainsaw", "helicopter", "sea_waves"]),
+                }
             return {
                 case: _score(predictor, lambda k, read=read: read(k)[channels], true)  # type: ignore[misc]
                 for case, (read, true) in cases.items()

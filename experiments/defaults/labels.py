@@ -10,7 +10,9 @@ from experiments.dcase2017.plan import SCALES, write_benchmark
 from experiments.defaults.base import Row, Study, ablations
 from experiments.study.runner import Job
 
+_NO_PITCH = {"augment.pitch": 0.0, "model.views": ((0, 0), (3, 0), (6, 0), (10, 0), (13, 0))}
 _CHANGES: dict[str, dict[str, Any]] = {
+    "one_view": {"model.views": ()},
     "no_contrast": {"model.contrast": False},
     "no_gain": {"augment.gain": 0.0, "augment.equaliser": 0.0},
 }
@@ -39,7 +41,7 @@ class SceneStudy(Study):
         "framecnn": Row(final=True, config="scene_framecnn:small"),
         **ablations(
             {"train.epochs": 2, "train.min_clips": 6400, "data.val_fraction": 0.35},
-            no_warp={"augment.stretch": 0.0, "augment.pitch": 0.0},
+            no_warp={"augment.stretch": 0.0, **_NO_PITCH},
             no_mix={"augment.mix": 0.0},
             **_CHANGES,
         ),
@@ -68,7 +70,7 @@ class EventStudy(Study):
         **ablations(
             {"train.epochs": 2, "train.min_clips": 4800},
             soft_maximum={"model.pooling": "soft_maximum"},
-            no_pitch={"augment.pitch": 0.0},
+            no_pitch=_NO_PITCH,
             **_CHANGES,
         ),
     }

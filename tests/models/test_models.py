@@ -122,12 +122,33 @@ def test_frame_outputs_line_up_with_a_click():
     ],
 )
 def test_a_taggers_clip_is_pooled_from_its_frames(pooling, formula):
-    system = make_system("events_default", SMALL["events_default"] | {"model.pooling": pooling})
+    changes = {"model.pooling": pooling, "model.views": ()}
+    system = make_system("events_default", SMALL["events_default"] | changes)
     samples, run = noise(system, 1, 50_000), runner(system, False)
     outputs = run(random_variables(system), samples, np.array([41_000]))[0]
     assert_allclose(
         outputs["clip_logits"][0], formula(outputs["frame_logits"][0, :41:4]), atol=1e-5
     )
+
+
+def test_a_taggers_views_are_delayed_and_moved_copies_of_the_clip():
+    views = (0, 0), (3, 2), (6, -1)
+    plain, viewing = (
+        make_system("events_default", SMALL["events_default"] | {"model.views": x})
+        for x in ((), views)
+    )
+    variables = random_variables(plain)
+    x = np.random.default_rng(0).normal(0, 9, (1, 1, 41, 64)).astype("f")
+
+    def run(system, x):
+        return jax.jit(system.apply)(variables, (x,), np.array([x.shape[2]]))
+
+    padded = np.pad(x, [(0, 0), (0, 0), (6, 0), (2, 2)], "edge")
+    copies = [run(plain, padded[..., 6 - delay :, 2 + move :][..., :64]) for delay, move in views]
+    found = run(viewing, x)
+    assert_allclose(found["clip_logits"], np.mean([y["clip_logits"] for y in copies], 0), atol=1e-5)
+    frames = [y["frame_logits"][:, -41:] for y in copies]
+    assert_allclose(found["frame_logits"], np.mean(frames, 0), atol=1e-5)
 
 
 def test_only_linen_modules_can_be_named():

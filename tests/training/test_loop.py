@@ -123,6 +123,14 @@ def test_the_best_and_latest_are_kept_and_patience_stops(site, tmp_path, monkeyp
     assert [checkpoint.epoch for checkpoint in checkpoints.list_checkpoints(tmp_path)] == [2, 5]
 
 
+def test_keep_last_predicts_with_the_last_epoch(site, tmp_path, monkeypatch):
+    losses = iter([1.0, 3.0, 2.0])
+    monkeypatch.setattr(loop, "validate", lambda *_: {"loss": next(losses)})
+    kept = train("counting_default", site, tmp_path, {"train.epochs": 3, "train.keep_last": True})
+    assert kept.epoch == 3 and checkpoints.list_checkpoints(tmp_path) == [kept]
+    assert checkpoints.best_step(tmp_path) == kept.step
+
+
 def test_an_existing_run_is_never_overwritten(site, counting_run, tmp_path):
     def contents():
         return {path: path.read_bytes() for path in counting_run.rglob("*") if path.is_file()}
