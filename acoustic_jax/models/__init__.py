@@ -38,7 +38,8 @@ def build_model(name: str, **arguments: Any) -> nn.Module:
     try:
         model = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"model.name {name!r} cannot be imported: {error}") from error
+        hint = "run `python -m acoustic_jax` in its folder, or put that on PYTHONPATH"
+        raise UserError(f"model.name {name!r} cannot be imported: {error}; {hint}") from error
     if not (isinstance(model, type) and issubclass(model, nn.Module)):
         raise UserError(f"model.name {name!r} is not a linen module")
     return model(**arguments)

@@ -39,6 +39,7 @@ def _score(predictor: Predictor, read: Callable[[int], np.ndarray], true: Vehicl
     clips = [Clip("", target, "test", "") for target in counts]
     scores = predictor.system.task.evaluate(found, clips, np.array(counts))
     scores["mean_rmse"] = statistics.fmean(scores["rmse"].values())
+    scores["mean_tau"] = float(np.mean([x or 0 for x in scores["kendall_tau"].values()]))
     scores["mean"] = float(np.mean([p.scores.sum() for p in found]))
     if "coverage" in scores:
         ours = {number: [event[1:] for event in p.events] for number, p in enumerate(found)}
@@ -64,7 +65,7 @@ class CountingStudy(Study):
     note = "A simulated site. `coverage` is the worst label's; `mean` is vehicles a minute."
     columns = (
         *(f"test.rmse.{label}" for label in LABELS),
-        *("test.f1", "test.coverage", "test.width", "val.mean_rmse", "val.f1"),
+        *("test.f1", "test.coverage", "test.width", "val.mean_rmse", "val.mean_tau", "val.f1"),
         *("dead.f1", "dense.f1", "elsewhere.f1", "rain.mean", "still.mean"),
     )
     rows: ClassVar = {
@@ -80,9 +81,8 @@ class CountingStudy(Study):
         **ablations(
             {"train.epochs": 2, "train.min_clips": 2400},
             no_likelihood={"loss.likelihood_weight": 0.0, "loss.mse_weight": 1.0},
-            no_matching={"loss.matching_weight": 0.0},
+            with_matching={"loss.matching_weight": 1.0},
             no_decoys={"augment.decoys": 0.0},
-            no_coherence={"augment.coherence": 0.0},
             no_gain={"augment.gain": 0.0, "augment.equaliser": 0.0},
         ),
     }
@@ -125,8 +125,11 @@ class CountingStudy(Study):
 
         return read, [true.get(name, []) for name in names]
 
-    def _no_traffic(self, labels: Sequence[str]) -> Case:
-        """Real sounds, looped: from ahead, from one side, or unrelated at each microphone."""
+    def _no_traffic(self, labels: Sequence[str], noise: float = 0) -> Case:
+        """Real sounds, looped: from ahead, from one side, or unrelated at each microphone.
+
+        Each microphone adds its own noise, `noise` times as strong, which a sound rises out of.
+        """
         corpus = read_manifest(self.esc10)
         clips = [clip for clip in corpus.clips if corpus.classes[clip.target.index(1)] in labels]
         names = [clip.name for clip in clips if clip.part > "fold3"]
@@ -134,7 +137,9 @@ class CountingStudy(Study):
         def read(number: int) -> np.ndarray:
             sound = read_audio(open_audio(self.esc10 / names[number], SAMPLE_RATE, 1))[0]
             delay = (0, 2, 17_000)[number % 3]
-            return np.stack([np.resize(np.roll(sound, k * delay), _MINUTE) for k in range(4)])
+            heard = np.stack([np.resize(np.roll(sound, k * delay), _MINUTE) for k in range(4)])
+            hiss = np.random.default_rng(number).standard_normal(heard.shape, np.float32)
+            return heard + noise * sound.std() * hiss
 
         return read, [[]] * len(names)
 
@@ -152,7 +157,7 @@ class CountingStudy(Study):
                     "dead": (lambda k: alive * read(k), true),
                     "dense": _simulated(_SITE, 16, 2000),  # 40 a minute; training had 10.
                     "elsewhere": _simulated(_OTHER_SITE, 48),
-                    "still": self._no_traffic(["chainsaw", "helicopter", "sea_waves"]),
+                    "still": self._no_traffic(["dog_bark", "rooster", "sea_waves"], 0.3),
                 }
             return {
                 case: _score(predictor, lambda k, read=read: read(k)[channels], true)  # type: ignore[misc]
