@@ -41,6 +41,7 @@ class Augmentation:
       gain: the deviation of a clip's level, in dB.
       equaliser: the deviation of a smooth curve over its bands, in dB.
       decoys: the share of clips whose second feature loses its motion, and whose counts become 0.
+      coherence: each channel of the second feature is scaled by 1, give or take up to this.
       shift: whether a clip is rotated in time.
       stretch: rotates it too, and changes the logarithm of its speed by up to this.
       pitch: the most bands that a clip moves up or down by.
@@ -50,6 +51,7 @@ class Augmentation:
     gain: float = 0.0
     equaliser: float = 0.0
     decoys: float = 0.0
+    coherence: float = 0.0
     shift: bool = False
     stretch: float = 0.0
     pitch: float = 0.0
@@ -64,8 +66,10 @@ class Augmentation:
     ) -> tuple[Features, Array, Targets]:
         levels, *others = features
         rotates = self.shift or self.stretch
-        if (rotates or self.mix) if others else self.decoys:
-            raise UserError("augment.shift, stretch and mix take one feature; decoys, two")
+        if (rotates or self.mix) if others else (self.decoys or self.coherence):
+            raise UserError(
+                "augment.shift, stretch and mix take one feature; decoys and coherence, two"
+            )
         rows, _, size, bands = levels.shape
         keys = (jax.random.fold_in(key, number) for number in itertools.count())
 
@@ -85,6 +89,8 @@ class Augmentation:
             decoy = 2 * still * swell * _at(others[0], place) + (1 - still) * jumps
             others[0] = jnp.where(_by_row(chosen), decoy, others[0])
             targets = jnp.where(chosen[:, None], 0, targets)
+        if self.coherence:
+            others[0] *= 1 + self.coherence * (2 * uniform(others[0].shape[1], 1, 1) - 1)
         if rotates:
             steps = jnp.exp(self.stretch * (2 * uniform(1) - 1)) * jnp.arange(size)
             picks = some_frames(1) + jnp.round(steps).astype(int)

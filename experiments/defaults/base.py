@@ -11,20 +11,23 @@ from acoustic_jax.config import flatten
 from experiments.study.runner import Job
 from experiments.study.tables import Interval, interval, write_markdown
 
-_SHORT = "short"
-
 
 class Row(NamedTuple):
-    """`final` rows are also scored on the test split. Others are there to choose between."""
+    """`final` rows are also scored on the test split. Others are there to choose between.
+
+    One that is `versus` another is shown as its change from that row's run with the same seed.
+    """
 
     overrides: Mapping[str, Any] = {}
     final: bool = False
     config: str | None = None
+    versus: str | None = None
 
 
 def ablations(short: Mapping[str, Any], **changes: Mapping[str, Any]) -> dict[str, Row]:
     """A `short` run of the default, and the same with each of the changes."""
-    return {name: Row({**short, **change}) for name, change in {_SHORT: {}, **changes}.items()}
+    changed = {name: Row({**short, **change}, versus="short") for name, change in changes.items()}
+    return {"short": Row(short), **changed}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,11 +65,11 @@ class Study(abc.ABC):
         return interval(self._by_seed(name, column).values())
 
     def _spread(self, name: str, column: str) -> str:
-        """The mean and range over seeds; for an ablation, of its change from the same seed's."""
+        """The mean and range over seeds."""
         values, form = self._by_seed(name, column), ".3f"
-        if not self.rows[name].final and name != _SHORT:
-            short, form = self._by_seed(_SHORT, column), "+.3f"
-            values = {seed: x - short[seed] for seed, x in values.items() if seed in short}
+        if versus := self.rows[name].versus:
+            base, form = self._by_seed(versus, column), "+.3f"
+            values = {seed: x - base[seed] for seed, x in values.items() if seed in base}
         if not (found := sorted(values.values())):
             return ""
         span = f" ({found[0]:{form}} to {found[-1]:{form}})" if len(found) > 1 else ""
@@ -74,9 +77,6 @@ class Study(abc.ABC):
 
     def write_tables(self) -> None:
         rows = [[name, *(self._spread(name, x) for x in self.columns)] for name in self.rows]
-        notes = [
-            self.note,
-            f"Means over seeds, and ranges. Rows after `{_SHORT}` are changes from it.",
-        ]
+        notes = [self.note, "Means over seeds, and ranges. Signed figures are changes."]
         path, shown = self.out / "tables" / f"{self.task}.md", [x for x in rows if any(x[1:])]
         write_markdown(path, f"{self.task}_default", notes, ["", *self.columns], shown)

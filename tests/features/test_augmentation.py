@@ -28,7 +28,7 @@ def test_published_systems_have_none():
 
 
 @pytest.mark.parametrize(
-    "everything", [Augmentation(3, 3, 0.5), Augmentation(stretch=0.2, pitch=2, mix=1)]
+    "everything", [Augmentation(3, 3, 0.5, 0.3), Augmentation(stretch=0.2, pitch=2, mix=1)]
 )
 def test_rows_of_padding_change_nothing(everything):
     frames = FRAMES * (np.arange(64) < 5)
