@@ -30,7 +30,7 @@ def get_config() -> ConfigDict:
         name="vehicle_counter", width=48, dilations=(1, 2, 4, 8, 1), type_dilations=(1, 2, 4)
     )
     config.augment = {"gain": 3.0, "equaliser": 1.5, "decoys": 0.1, "coherence": 0.4}
-    config.loss.update(mse_weight=0.1, matching_weight=1.0, likelihood_weight=1.0)
+    config.loss.update(mse_weight=0.1, likelihood_weight=1.0)
     config.decoding = {"tune": True}
     config.optimizer.update(name="adamw", schedule="one_cycle", weight_decay=0.05, max_gradient=1.0)
     config.optimizer.default_rates.update(scratch=5e-3, finetune=2e-3)

@@ -78,8 +78,8 @@ class CountingStudy(Study):
             _CRNN | {"train.epochs": 16, "data.cache_features": True}, True, "counting_baseline"
         ),
         "matching": Row(_CRNN | {"train.epochs": 4}, True, "counting_matching"),
-        # These two regularise, which a short run is too short to show.
-        "no_matching": Row({"loss.matching_weight": 0.0}, versus="default"),
+        # At full length, since a short run does not overfit.
+        "with_matching": Row({"loss.matching_weight": 1.0}, versus="default"),
         "no_coherence": Row({"augment.coherence": 0.0}, versus="default"),
         **ablations(
             {"train.epochs": 2, "train.min_clips": 2400},
