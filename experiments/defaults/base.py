@@ -55,7 +55,7 @@ class Study(abc.ABC):
         return self.out / "runs" / self.task / f"seed{seed}" / name
 
     def _by_seed(self, name: str, column: str) -> dict[int, float]:
-        means = {}
+        means: dict[int, float] = {}
         for seed in (int(path.name[4:]) for path in self.out.glob(f"runs/{self.task}/seed*")):
             values: Any = [flatten(job.scores or {}).get(column) for job in self.jobs(name, seed)]
             means |= {} if None in values else {seed: statistics.fmean(values)}
