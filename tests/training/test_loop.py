@@ -59,7 +59,7 @@ def test_four_devices_give_the_losses_and_weights_of_one(tones, tmp_path):
 def test_the_workdir_records_the_run(counting_run):
     run = json.loads((counting_run / "run.json").read_text())
     assert (run["format_version"], run["versions"]["jax"]) == (3, jax.__version__)
-    assert run["config"]["optimizer"]["learning_rate"] == 1e-2
+    assert run["config"]["optimizer"]["learning_rate"] == 5e-3
     assert [(row["epoch"], row["step"]) for row in read_metrics(counting_run)] == [
         (1, 2),
         (2, 4),

@@ -1,5 +1,6 @@
 """Real processes: two of two devices each on loopback, and runs that are signalled or killed."""
 
+import re
 import resource
 import shutil
 import signal
@@ -94,7 +95,8 @@ def test_when_one_process_dies_the_other_says_so(launch, tones, tmp_path):
     wait_for(lambda: read_metrics(tmp_path / "run"), leader, tmp_path / "log0")
     follower.kill()
     assert leader.wait(90)
-    assert "lost another process" in (tmp_path / "log0").read_text()
+    # Ours if it died in a step, and JAX's if the leader was waiting for it between two.
+    assert re.search("lost another process|another task died", (tmp_path / "log0").read_text())
 
 
 def test_kills_while_preparing_training_and_saving_change_no_bit(site, tmp_path):
