@@ -8,11 +8,12 @@ import numpy as np
 
 
 class Record(NamedTuple):
-    """A clip, whose arrays are not in memory until `read` is called."""
+    """A clip, whose arrays are not in memory until `read` is called. `events` are as a batch's."""
 
     read: Callable[[], tuple[np.ndarray, ...]]
     length: int
     target: tuple[float, ...]
+    events: np.ndarray | None = None
 
 
 class Batch(NamedTuple):
@@ -23,11 +24,23 @@ class Batch(NamedTuple):
         several processes, each may have its own rows alone.
       lengths: each clip's samples, `[batch]`.
       targets: `[batch, classes]`.
+      events: None, or `[batch, events, 4]` to train on times: each one's time in s; its class, or
+        -1 for an unused place; its speed over its distance; and that distance, or 0 if unknown.
     """
 
     inputs: Any
     lengths: Any
     targets: Any
+    events: Any = None
+
+
+NO_EVENT = (0.0, -1.0, 0.0, 0.0)
+
+
+def timed_events(events: Sequence[tuple[float, str]], classes: Sequence[str]) -> np.ndarray:
+    """A record's `events`, from times in s and labels."""
+    rows = [(time, classes.index(label), 0, 0) for time, label in events]
+    return np.array(rows, np.float32).reshape(-1, len(NO_EVENT))
 
 
 def padded_length(length: int, usual: int) -> int:

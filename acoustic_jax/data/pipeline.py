@@ -8,8 +8,10 @@ import grain
 import numpy as np
 
 from acoustic_jax.data.audio import map_files
-from acoustic_jax.data.batch import Batch, Record, pad_rows, pad_time, padded_rows
+from acoustic_jax.data.batch import NO_EVENT, Batch, Record, pad_rows, pad_time, padded_length, padded_rows
 from acoustic_jax.features.frontend import Frontend
+
+_USUAL_EVENTS = 160  # Places for a clip's events. More cost another compilation.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,10 +59,17 @@ class Batcher:
         )
         clips = clips or [tuple(x[:, :0] for x in records[0].read())]  # Padding needs the shapes.
         inputs = tuple(pad_time(x, len(self.own), size) for x in zip(*clips, strict=True))
+        events = None
+        if timed := [record.events for record in records if record.events is not None]:
+            places = padded_length(max(1, *map(len, timed)), _USUAL_EVENTS)
+            events = np.tile(np.array(NO_EVENT, np.float32), (self.rows, places, 1))
+            for row, own in zip(events, timed, strict=False):
+                row[: len(own)] = own
         return Batch(
             inputs if self.frontend else inputs[0],
             pad_rows(lengths, self.rows, np.int32),
             pad_rows([record.target for record in records], self.rows, np.float32),
+            events,
         )
 
     def steps(self, records: Sequence[Record]) -> int:

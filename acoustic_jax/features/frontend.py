@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Real
 
 from acoustic_jax.errors import UserError, choose
-from acoustic_jax.features import spatial, spectral
+from acoustic_jax.features import coherence, spatial, spectral
 from acoustic_jax.features.framing import Framing, Spectrum, map_spectrum
 
 Features = tuple[Float[Array, "batch channels frames bands"], ...]
@@ -37,7 +37,8 @@ class Frontend:
     positions: tuple[float, ...] = ()
     band_edges: tuple[float, ...] = ()
     n_angles: int = 24
-    reverse_channels: bool = False  # Set by `data.mirror`.
+    microphones: tuple[tuple[float, ...], ...] = ()  # For "coherence": each channel's x, y and z.
+    reverse_channels: bool = False  # Set by `data.mirror`. For "coherence", it mirrors the array.
 
     @property
     def framing(self) -> Framing:
@@ -63,6 +64,11 @@ class Frontend:
         between = first + (np.arange(1, self.num_frames(stop - start)) * self.pool - 0.5) * self.hop
         return np.concatenate([[start], between, [stop]]) / self.sample_rate
 
+    def frame_position(self, time: Any) -> Any:
+        """From a time in s to a number of frames, which is whole at each frame's centre."""
+        first = self.n_fft / 2 * (self.padding == "valid") + (self.pool - 1) / 2 * self.hop
+        return (time * self.sample_rate - first) / self.stride
+
     def _transform(self, spectrum: Spectrum) -> tuple[Array, ...]:
         transforms = {
             "log_mel": lambda: spectral.log_mel_of(
@@ -76,6 +82,10 @@ class Frontend:
             "phase_diff": lambda: spatial.phase_diff_of(spectrum),
             "steered_response": lambda: self._steer(spatial.pair_phases(spectrum)),
             "weighted_response": lambda: self._steer(spatial.weighted_pairs(spectrum)),
+            "band_levels": lambda: coherence.band_levels_of(spectrum, self.sample_rate),
+            "coherence": lambda: coherence.coherence_of(
+                spectrum, self.sample_rate, self.microphones, self.reverse_channels
+            ),
         }
         return tuple(choose(transforms, name, "a feature's name")() for name in self.names)
 
@@ -92,7 +102,7 @@ class Frontend:
     @functools.partial(jax.jit, static_argnums=0)
     def __call__(self, samples: Real[Array, "batch channels time"]) -> Features:
         frames = self.num_frames(samples.shape[-1])
-        samples = samples[:, ::-1] if self.reverse_channels else samples
+        samples = samples[:, ::-1] if self.reverse_channels and not self.microphones else samples
         if self.framing.num_frames(samples.shape[-1]) < self.pool:
             samples = jnp.pad(samples, [(0, 0), (0, 0), (0, self.n_fft + self.pool * self.hop)])
         features = map_spectrum(self._transform, samples, self.framing, joint_channels=True)

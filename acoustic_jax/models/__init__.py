@@ -18,6 +18,7 @@ from acoustic_jax.models.crnn import CRNN
 from acoustic_jax.models.framecnn import FrameCNN
 from acoustic_jax.models.mlp import MLP
 from acoustic_jax.models.rate_counter import RateCounter
+from acoustic_jax.models.street_counter import StreetCounter
 from acoustic_jax.models.tagger import Tagger
 from acoustic_jax.models.vehicle_counter import VehicleCounter
 
@@ -26,6 +27,7 @@ MODELS: dict[str, type[nn.Module]] = {
     "framecnn": FrameCNN,
     "mlp": MLP,
     "rate_counter": RateCounter,
+    "street_counter": StreetCounter,
     "tagger": Tagger,
     "vehicle_counter": VehicleCounter,
 }

@@ -1,5 +1,7 @@
 """The sound power of road vehicles, by CNOSSOS-EU, and smooth spectra with given octave levels."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float
 
@@ -35,14 +37,17 @@ AUDIBLE = _OCTAVE > -0.5
 _MEMBERS = np.round(_OCTAVE) == np.arange(8)[:, None]
 
 
-def sound_power(category: int, speed: Float[np.ndarray, "*times"]) -> tuple[np.ndarray, np.ndarray]:
-    """Rolling and propulsion noise, `[*times, octaves]` in dB re 1 pW, at speeds in km/h."""
-    a_r, b_r, a_p, b_p = np.array(_COEFFICIENTS[category])
-    speed = np.maximum(speed, 20)[..., None]  # The method holds slower vehicles at this power.
-    return a_r + b_r * np.log10(speed / 70), a_p + b_p * (speed - 70) / 70
+def sound_power(category: Any, speed: Any, xp: Any = np) -> tuple[Any, Any]:
+    """Rolling and propulsion noise, `[..., octaves]` in dB re 1 pW, at speeds in km/h.
+
+    With `jax.numpy` as `xp`, the category and the speed may be traced.
+    """
+    a_r, b_r, a_p, b_p = xp.array(list(_COEFFICIENTS.values())).swapaxes(0, 1)[:, category - 1]
+    speed = xp.maximum(speed, 20)[..., None]  # The method holds slower vehicles at this power.
+    return a_r + b_r * xp.log10(speed / 70), a_p + b_p * (speed - 70) / 70
 
 
-def square_pressure(power: np.ndarray) -> np.ndarray:
+def square_pressure(power: Any) -> Any:
     """The mean square pressure in free field, 1 m from a source of this power in dB."""
     return 1e-12 * 10 ** (power / 10) * _AIR_IMPEDANCE / (4 * np.pi)
 

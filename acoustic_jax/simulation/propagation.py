@@ -45,6 +45,11 @@ class Motion(NamedTuple):
         """The integral of `pace` from time 0."""
         return time + self.change * ((time**2 + _CHANGE_SECONDS**2) ** 0.5 - _CHANGE_SECONDS)
 
+    def arrival(self, x: Any) -> Any:
+        """The time at which it has moved by `x`; the inverse of `progress`."""
+        lead, ease = x / self.velocity + self.change * _CHANGE_SECONDS, 1 - self.change**2
+        return (lead - self.change * (lead**2 + ease * _CHANGE_SECONDS**2) ** 0.5) / ease
+
 
 class Medium(NamedTuple):
     """The air in degrees Celsius and percent humidity, and the ground's reflection coefficient."""

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,24 +11,33 @@ import numpy as np
 from jaxtyping import Array, Float, Int16
 
 from acoustic_jax.data.site import SAMPLE_RATE
+from acoustic_jax.simulation import emission
 from acoustic_jax.simulation.background import background
-from acoustic_jax.simulation.propagation import Medium, propagate
+from acoustic_jax.simulation.frames import frame_times
+from acoustic_jax.simulation.lanes import REACH, draw_passers
+from acoustic_jax.simulation.propagation import Medium, Motion, propagate
 from acoustic_jax.simulation.site import Conditions, Site
 from acoustic_jax.simulation.sources import Engines, Source, draw_sources, emit
-from acoustic_jax.simulation.traffic import REACH, Vehicle
+from acoustic_jax.simulation.surroundings import compressed, hear_in_street
+from acoustic_jax.simulation.traffic import Vehicle
 
 FULL_SCALE = 20.0  # Pa
 _FADE_SECONDS = 4
+_PASS_BY_LENGTH = 2 * REACH * SAMPLE_RATE
 
 Sound = Float[np.ndarray, "channels time"]  # In Pa.
 
 
-@functools.partial(jax.jit, donate_argnums=0)
-def _add_source(sound: Array, source: Source, medium: Medium, microphones: Array) -> Array:
+@jax.jit
+def _faded(sound: Array) -> Array:
     length = sound.shape[1]
     to_end = (length / 2 - jnp.abs(jnp.arange(length) - length / 2)) / (_FADE_SECONDS * SAMPLE_RATE)
-    heard = propagate(emit(source), source.motion, medium, microphones, length)
-    return sound + heard * jnp.minimum(to_end, 1) ** 2
+    return sound * jnp.minimum(to_end, 1) ** 2
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _add_source(sound: Array, source: Source, medium: Medium, microphones: Array) -> Array:
+    return sound + _faded(propagate(emit(source), source.motion, medium, microphones, sound.shape[1]))
 
 
 def hear(sources: Iterable[Source], medium: Medium, microphones: np.ndarray, length: int) -> Sound:
@@ -68,9 +78,25 @@ class Simulator:
 
     def pass_by(self, rng: np.random.Generator, vehicle: Vehicle, medium: Medium) -> Sound:
         """One vehicle, from `REACH` seconds before it passes until as long after."""
-        length = 2 * REACH * SAMPLE_RATE
-        sources = draw_sources(rng, vehicle, self.conditions, length, self.engines)
-        return hear(sources, medium, self.site.positions, length)
+        sources = draw_sources(rng, vehicle, self.conditions, _PASS_BY_LENGTH, self.engines)
+        return self._hear(sources, medium)
+
+    def _hear(self, sources: Sequence[Source], medium: Medium) -> Sound:
+        street, microphones = self.site.street, self.site.positions
+        if not street:
+            return hear(sources, medium, microphones, _PASS_BY_LENGTH)
+        return np.asarray(_faded(hear_in_street(sources, street, medium, microphones, _PASS_BY_LENGTH)))
+
+    def _passers(self, rng: np.random.Generator, seconds: float) -> Iterator[tuple[float, Sound]]:
+        places = math.ceil(seconds * self.site.setting().street.passers_by / 30) + 1
+        key = jax.random.key(rng.integers(2**31))
+        people = jax.device_get(draw_passers(key, self.site.setting(), seconds, places))
+        bursts = np.asarray(people.bursts(frame_times(_PASS_BY_LENGTH)[:, None]))
+        for k in np.flatnonzero(people.present):
+            squares = bursts[:, k, None] * emission.square_pressure(people.power[k])
+            motion = Motion(people.velocity[k].item(), 0.0, people.distance[k].item(), 0.0)
+            source = Source(motion, int(rng.integers(2**31)), emission.log_densities(squares))
+            yield people.time[k].item(), self._hear([source], Medium())
 
     def record(
         self, rng: np.random.Generator, pass_bys: Iterable[tuple[float, Sound]], seconds: float
@@ -79,7 +105,10 @@ class Simulator:
         microphones, conditions = self.site.positions, self.conditions
         gains = 10 ** (rng.normal(conditions.gain, conditions.gain_error, len(microphones)) / 20)
         sound = background(rng, microphones, conditions, round(seconds * SAMPLE_RATE))
-        return digitise(mix(sound, pass_bys), gains)
+        if not (street := self.site.street):
+            return digitise(mix(sound, pass_bys), gains)
+        samples = digitise(mix(mix(sound, pass_bys), self._passers(rng, seconds)), gains)
+        return compressed(samples, street.compression) if street.compression else samples
 
     def render(
         self, rng: np.random.Generator, vehicles: Sequence[Vehicle], seconds: float

@@ -5,76 +5,104 @@ import json
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from acoustic_jax.data.site import MICROPHONES
 from acoustic_jax.errors import UserError
+from acoustic_jax.simulation.meta import (
+    DIRECTIONS,
+    LINE,
+    SITE_KEYS,
+    STREET_KEYS,
+    Meta,
+    Points,
+    turned,
+)
+from acoustic_jax.simulation.street import LANE_WIDTH, Setting, Street, draw_setting
 
-# For each of `Site`'s numbers: its section and key in meta.json, and its least and greatest value.
-_META = {
-    "array_height": ("geometry", "array-height", 0, 50),
-    "distance": ("geometry", "distance-to-street-side", 0, 200),
-    "speed_limit": ("traffic", "max-pass-by-speed", 5, 250),
-    "density": ("traffic", "max-traffic-density", 0, 20_000),
-}
-_LINE = tuple((x, 0.0, 0.0) for x in MICROPHONES)
-_MAX_CHANNELS = 64
-_MAX_OFFSET = 10  # m. Air absorption is that of the path to the array's centre.
+PEAK_RATE = 1.2  # Of the density: 0.9 for cars, and 0.3 for commercial vehicles.
+_EARS = ((0.115, 0.0, 0.0), (-0.115, 0.0, 0.0))
+_FACADE_SETBACK = 5.0  # m from the last lane's centre, unless a meta.json says otherwise.
+
+
+def _read_street(meta: Meta) -> Street | None:
+    """None if the file has only the challenge's keys and the microphones."""
+    given = {name: meta.number(name) for name, key in STREET_KEYS.items() if meta.has(*key[:2])}
+    if not given and not meta.has("geometry", "lanes"):
+        return None
+    lanes, directions = meta.lanes()
+    street = Street(lanes, directions, **{"facade": max(lanes) + _FACADE_SETBACK} | given)
+    if street.facade <= max(lanes):
+        raise UserError(f"{meta.path}: facade-distance must be beyond the last lane")
+    return street
 
 
 @dataclasses.dataclass(frozen=True)
 class Site:
     """A `meta.json`, in m, km/h and vehicles an hour in both directions together.
 
-    `microphones` are offsets from the array's place: along the road, toward it, and up.
+    `microphones` are offsets from the array's place: along the road, toward it, and up. Without a
+    `street`, it is the challenge's plain road of two lanes.
     """
 
     array_height: float = 2.7
     distance: float = 4.0
     speed_limit: float = 100.0
     density: float = 1000.0
-    microphones: tuple[tuple[float, ...], ...] = _LINE
+    microphones: Points = LINE
+    # Left out of the `repr`, whose hash runs on plain roads have stored.
+    street: Street | None = dataclasses.field(default=None, repr=False)
 
     @property
     def positions(self) -> np.ndarray:
-        return np.add(self.microphones, [0, 0, self.array_height]).astype(np.float32)
+        """Where the microphones really are."""
+        offsets = np.array(self.microphones)
+        if self.street:
+            offsets = self.street.scale * np.array(turned(self.microphones, self.street.yaw))
+        return np.add(offsets, [0, 0, self.array_height]).astype(np.float32)
+
+    def setting(self, rate: float = 0.0) -> Setting:
+        """Its street, whose lanes share this many vehicles a second."""
+        assert self.street
+        rates = np.full(len(self.street.lanes), rate / len(self.street.lanes))
+        return Setting(self.street, self.array_height, self.speed_limit, rates)
+
+    @classmethod
+    def draw(cls, seed: int, urban: bool) -> "Site":
+        """One of the streets that the general counter is trained on."""
+        setting = jax.jit(draw_setting)(jax.random.key(seed), urban)
+        street, height, limit, rates = jax.tree.map(
+            lambda x: np.asarray(x, float).round(6).tolist(), setting
+        )
+        used = np.count_nonzero(street.directions)
+        street = street._replace(
+            lanes=tuple(street.lanes[:used]), directions=tuple(map(int, street.directions[:used]))
+        )
+        distance, density = street.lanes[0] - LANE_WIDTH / 2, sum(rates) * 3600 / PEAK_RATE
+        return cls(height, distance, limit, density, _EARS if street.head else LINE, street)
 
     @classmethod
     def read(cls, path: Path) -> "Site":
-        if not path.is_file():
-            raise UserError(f"{path}: no such file; expected a site's geometry and traffic")
-        try:
-            meta = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise UserError(f"{path}: not JSON: {error}") from error
-        fields: dict[str, Any] = {}
-        for field, (section, key, low, high) in _META.items():
-            try:
-                fields[field] = float(meta[section][key])
-            except (KeyError, TypeError, ValueError) as error:
-                raise UserError(f"{path}: expected a number at {section}.{key}") from error
-            if not low <= fields[field] <= high:
-                raise UserError(f"{path}: {key} is {fields[field]:g}; expected {low} to {high}")
-        try:
-            listed = meta["geometry"].get("microphones", _LINE)
-            points = tuple((float(x), float(y), float(z)) for x, y, z in listed)
-        except (TypeError, ValueError) as error:
-            raise UserError(f"{path}: geometry.microphones must be a list of [x, y, z]") from error
-        if not 0 < len(points) <= _MAX_CHANNELS or not np.abs(points).max() <= _MAX_OFFSET:
-            raise UserError(
-                f"{path}: expected 1 to {_MAX_CHANNELS} microphones, with offsets of at most "
-                f"{_MAX_OFFSET} m"
-            )
-        if any(y > fields["distance"] or z < -fields["array_height"] for _, y, z in points):
+        meta = Meta(path)
+        numbers: Any = {name: meta.number(name) for name in SITE_KEYS}
+        site = cls(**numbers, microphones=meta.microphones(), street=_read_street(meta))
+        if any(y > site.distance or z < -site.array_height for _, y, z in site.microphones):
             raise UserError(f"{path}: a microphone is in the road or under the ground")
-        return cls(**fields, microphones=points)
+        return site
 
     def write(self, path: Path) -> None:
         meta: dict[str, Any] = {}
-        for field, (section, key, _, _) in _META.items():
-            meta.setdefault(section, {})[key] = getattr(self, field)
-        if self.microphones != _LINE:
+        for source, keys in (self, SITE_KEYS), (self.street, STREET_KEYS if self.street else {}):
+            for field, (section, key, _, _) in keys.items():
+                meta.setdefault(section, {})[key] = getattr(source, field)
+        if self.microphones != LINE:
             meta["geometry"]["microphones"] = self.microphones
+        if self.street:
+            names = {sign: name for name, sign in DIRECTIONS.items()}
+            meta["geometry"]["lanes"] = [
+                {"direction": names[sign], "distance": distance}
+                for distance, sign in zip(self.street.lanes, self.street.directions, strict=True)
+            ]
         path.write_text(json.dumps(meta, indent=2) + "\n")
 
 

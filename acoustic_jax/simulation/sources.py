@@ -28,7 +28,7 @@ from acoustic_jax.simulation.site import Conditions
 from acoustic_jax.simulation.traffic import Vehicle
 
 _LOW = 0.01  # m
-_MAIN_SHARE = 0.8  # Of rolling noise at the axles, and of propulsion noise at the engine.
+MAIN_SHARE = 0.8  # Of rolling noise at the axles, and of propulsion noise at the engine.
 _TONAL = emission.OCTAVES <= 500
 _CYCLE = 4096  # Samples in the table of an engine's cycle, which is two revolutions.
 
@@ -44,7 +44,7 @@ class _Build(NamedTuple):
     rpm: tuple[float, float]
 
 
-_BUILDS = {
+BUILDS = {
     1: _Build(0.30, (2,), (2.4, 3.1), (3, 4, 4, 6), (1500, 3000)),
     2: _Build(0.75, (2,), (3.5, 5.5), (4, 6), (1300, 2400)),
     3: _Build(0.75, (3, 4, 5), (6, 13), (6, 8), (1000, 1700)),
@@ -96,8 +96,9 @@ def draw_sources(
     engines: Engines | None = None,
 ) -> list[Source]:
     """The sources of a vehicle that passes at the middle of `length` samples."""
-    build, sign = _BUILDS[vehicle.category], -1 if vehicle.direction == "left" else 1
+    build, sign = BUILDS[vehicle.category], -1 if vehicle.direction == "left" else 1
     change = float(np.clip(rng.normal(0, conditions.speed_change), -0.25, 0.25))
+    change = change if vehicle.change is None else vehicle.change
     middle = Motion(sign * vehicle.speed / 3.6, 0.0, vehicle.distance, _LOW, change)
     powers = emission.sound_power(
         vehicle.category, vehicle.speed * middle.pace(frame_times(length))
@@ -109,12 +110,12 @@ def draw_sources(
     rolling, propulsion = emission.square_pressure(np.array(powers) + offsets[:, None])
 
     places = sign * rng.uniform(*build.wheelbase) * np.linspace(0.5, -0.5, rng.choice(build.axles))
-    low = _MAIN_SHARE * rolling + (1 - _MAIN_SHARE) * propulsion
+    low = MAIN_SHARE * rolling + (1 - MAIN_SHARE) * propulsion
     axle = emission.log_densities(low / len(places))
     sources = [Source(middle._replace(x=x), _seed(rng), axle) for x in places.tolist()]
 
     motion = sources[0].motion._replace(z=build.engine_height)
-    high, samples = _MAIN_SHARE * propulsion, -(-length * SOURCE_RATE // SAMPLE_RATE)
+    high, samples = MAIN_SHARE * propulsion, -(-length * SOURCE_RATE // SAMPLE_RATE)
     share = np.ones(8) if engines else rng.uniform(*conditions.tonal_share) * _TONAL
     squares = share * high[len(high) // 2]
     if engines:
@@ -124,7 +125,7 @@ def draw_sources(
         hertz = rng.uniform(*build.rpm) / 120
         cycle = _engine_cycle(rng, rng.choice(build.cylinders), hertz, squares)
         engine = _run_engine(cycle, hertz, motion, samples)
-    noise = emission.log_densities((1 - _MAIN_SHARE) * rolling + (1 - share) * high)
+    noise = emission.log_densities((1 - MAIN_SHARE) * rolling + (1 - share) * high)
     return [*sources, Source(motion, _seed(rng), noise, engine)]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from acoustic_jax.data.batch import Record
+from acoustic_jax.data.batch import Record, timed_events
 from acoustic_jax.data.corpus import digest
 from acoustic_jax.data.site import LABELS, SAMPLE_RATE
 from acoustic_jax.errors import UserError
@@ -45,7 +45,9 @@ class Stream:
             Path(pass_bys), root.name, features.channels
         )
         self.length = round(self.settings.seconds * SAMPLE_RATE)
-        self.digest = digest((site, [[f.path.name for f in self.files[x]] for x in self.files]))
+        names = [[file.path.name for file in self.files[label]] for label in self.files]
+        self.digest = digest((site, names, site.street) if site.street else (site, names))
+        self.timed = config.data.labels == "times"
         keep = functools.lru_cache(len(LABELS) * self.settings.pool)
         self._pooled, self._recorded = keep(self._draw_pass_by), keep(recordings.read_pass_by)
         self.epoch = functools.lru_cache(2)(self._records)
@@ -62,7 +64,9 @@ class Stream:
             rng = self._rng(_TRAFFIC, epoch, number)
             vehicles = draw_traffic(rng, self.simulator.site, rng.uniform(0, 24), seconds)
             read = functools.partial(self._read, epoch, number, vehicles)
-            records.append(Record(read, self.length, tuple(count(vehicles, seconds))))
+            counted = [(v.time, v.label) for v in vehicles if v.counts_in(seconds)]
+            events = timed_events(counted, LABELS) if self.timed else None
+            records.append(Record(read, self.length, tuple(count(vehicles, seconds)), events))
         return records
 
     def _draw_pass_by(self, epoch: int, label: str, slot: int) -> Sound:
@@ -76,7 +80,7 @@ class Stream:
         if self.files:  # Their level in Pa is unknown, so no background is added.
             silence = np.zeros((len(self.simulator.site.microphones), self.length), np.float32)
             return (mix(silence, (self._pick_file(rng, epoch, v) for v in vehicles)),)
-        if epoch == _VALIDATION or not pool:
+        if epoch == _VALIDATION or not pool or self.simulator.site.street:
             return (self.simulator.render(rng, vehicles, seconds),)
         pass_bys = (
             (v.time, self._pooled(epoch, v.label, int(rng.integers(pool)))) for v in vehicles

@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from acoustic_jax.data.site import LABELS
-from acoustic_jax.simulation.site import Site
+from acoustic_jax.simulation.lanes import REACH, draw_fleet
+from acoustic_jax.simulation.site import PEAK_RATE, Site
+from acoustic_jax.simulation.street import LANE_WIDTH
 
-LANE_WIDTH = 3.5  # m
 HEADWAY = 2.0  # s, the least between two vehicles in a lane.
-REACH = 10  # A vehicle is heard this many seconds before and after it passes.
+_MAX_RATE = 1.5  # Vehicles a second in a street's lane.
 
 
 class Vehicle(NamedTuple):
@@ -20,9 +22,10 @@ class Vehicle(NamedTuple):
     Attributes:
       time: when its middle is abreast of the array, in s from the clip's start.
       category: CNOSSOS-EU's: 1 is a car, and 2 and 3 are commercial vehicles.
-      direction: "left" drives toward -x, in the far lane; or "right".
+      direction: "left" drives toward -x, in a plain road's far lane; or "right".
       speed: at that time, in km/h.
       distance: from the array to its path, along the ground, in m.
+      change: its `Motion.change`, unless that is left to be drawn with its sound.
     """
 
     time: float
@@ -30,6 +33,7 @@ class Vehicle(NamedTuple):
     direction: str
     speed: float
     distance: float
+    change: float | None = None
 
     @property
     def label(self) -> str:
@@ -53,8 +57,15 @@ def draw_traffic(
     rng: np.random.Generator, site: Site, hour: float, seconds: float
 ) -> list[Vehicle]:
     """The vehicles that are heard in a clip at this time of day, in the order that they pass."""
-    # Cars peak at 0.9 of the density, and commercial vehicles at 0.3; each lane has half.
-    rate = 1.2 * site.density * math.exp(-0.5 * ((hour - 12) / 4.5) ** 2) / 2 / 3600
+    rate = PEAK_RATE * site.density * math.exp(-0.5 * ((hour - 12) / 4.5) ** 2) / 2 / 3600
+    if site.street:
+        key = jax.random.key(rng.integers(2**31))
+        fleet = draw_fleet(key, site.setting(2 * rate), seconds, _MAX_RATE)
+        return [
+            Vehicle(time, category, "left" if sign < 0 else "right", *rest)
+            for time, category, sign, *rest in zip(*(x.tolist() for x in fleet), strict=True)
+            if math.isfinite(time)
+        ]
     vehicles, span = [], seconds + 2 * REACH
     for direction in "right", "left":
         number = min(rng.poisson(rate * span), int(span / HEADWAY))

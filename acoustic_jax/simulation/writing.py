@@ -33,7 +33,7 @@ def write_site(
         samples, name = simulator.render(rng, vehicles, seconds), f"{split}/{stem.name}.{suffix}"
         soundfile.write(f"{stem}.{suffix}", samples.T, SAMPLE_RATE, "PCM_16", **options)
         return [day, hour, minute, *count(vehicles, seconds), name, split], [
-            [name, v.time, v.label, *v[1:], int(v.counts_in(seconds))] for v in vehicles
+            [name, v.time, v.label, *v[1:5], int(v.counts_in(seconds))] for v in vehicles
         ]
 
     with atomic(out) as folder:

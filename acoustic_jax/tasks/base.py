@@ -62,6 +62,12 @@ class Task(abc.ABC):
     ) -> dict[str, Array]:
         """The batch's `loss`, and its parts to log. Rows with no frames take no part."""
 
+    def timed_losses(
+        self, outputs: Outputs, events: Float[Array, "batch events 4"], frames: Int[Array, " batch"]
+    ) -> dict[str, Array]:
+        """What a batch's `events`, with their times in frames, add to `losses`."""
+        raise NotImplementedError(f"{type(self).__name__} does not train on times")
+
     @abc.abstractmethod
     def scores(
         self, outputs: Outputs, frames: Int[Array, " batch"]

@@ -13,10 +13,13 @@ from jaxtyping import Array
 from acoustic_jax.data.corpus import Clip
 from acoustic_jax.data.site import read_site
 from acoustic_jax.data.tables import path_cell, write_table
+from acoustic_jax.errors import UserError
 from acoustic_jax.losses import masked_mean, matching_loss
 from acoustic_jax.metrics.counting import counting_metrics
+from acoustic_jax.models.layers import frame_mask
 from acoustic_jax.sharding import everywhere
 from acoustic_jax.tasks.base import Outputs, Prediction, Task, Window
+from acoustic_jax.tasks.timing import timed_losses
 from acoustic_jax.tasks.vehicles import NORMAL_DEVIATIONS, Track, calibrate, count_variance
 
 
@@ -37,6 +40,8 @@ class Counting(Task):
     matching_weight: float
     mse_weight: float = 1.0
     likelihood_weight: float = 0.0
+    time_weight: float = 1.0
+    motion_weight: float = 1.0
     deviations: float = dataclasses.field(default=NORMAL_DEVIATIONS, compare=False)
 
     read_corpus = staticmethod(read_site)
@@ -53,8 +58,17 @@ class Counting(Task):
             variance = count_variance(counts, outputs["variances"].sum(1))
             surprise = 0.5 * jnp.log(variance) + 2.5 * jnp.log1p(squares / (4 * variance))
             parts["likelihood"] = masked_mean(surprise.mean(1), mask)
-        loss = jnp.asarray(sum(getattr(self, f"{k}_weight") * x for k, x in parts.items()))
-        return {"loss": loss} | (parts if len(parts) > 1 else {})
+        return {"loss": self._weighted(parts)} | (parts if len(parts) > 1 else {})
+
+    def timed_losses(self, outputs: Outputs, events: Array, frames: Array) -> dict[str, Array]:
+        if "rates" not in outputs:
+            raise UserError("this model has no rate for each frame; set data.labels=counts")
+        by_clip = timed_losses(outputs, events, frame_mask(frames, outputs["rates"].shape[1]))
+        parts = {name: masked_mean(x, frames > 0) for name, x in by_clip.items()}
+        return {"loss": self._weighted(parts)} | parts
+
+    def _weighted(self, parts: Mapping[str, Array]) -> Array:
+        return jnp.asarray(sum(getattr(self, f"{k}_weight") * x for k, x in parts.items()))
 
     def scores(self, outputs: Outputs, frames: Array) -> Array:
         return outputs["counts"]

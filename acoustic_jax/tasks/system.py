@@ -52,6 +52,17 @@ class System:
         features = inputs if isinstance(inputs, tuple) else per_device(self.frontend)(inputs)
         return features, self.frontend.num_frames(lengths)
 
+    def losses(
+        self, outputs: dict[str, Array], targets: Array, frames: Array, events: Array | None
+    ) -> dict[str, Array]:
+        """The task's, with those of the events' times if the batch has them."""
+        losses = self.task.losses(outputs, targets, frames)
+        if events is None:
+            return losses
+        events = events.at[..., 0].set(self.frontend.frame_position(events[..., 0]))
+        timed = self.task.timed_losses(outputs, events, frames)
+        return losses | timed | {"loss": losses["loss"] + timed["loss"]}
+
     def _init(self, key: Array) -> tuple[Any, Any]:
         length = self.frontend.sample_rate  # No variable's shape depends on it.
         shapes = self.frontend.shapes(jnp.zeros((1, self.frontend.channels, length)))

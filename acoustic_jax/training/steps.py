@@ -91,7 +91,7 @@ def loss_and_gradients(
                 rngs={"dropout": key},
                 mutable=["batch_stats"],
             )
-        losses = system.task.losses(outputs, targets, frames)
+        losses = system.losses(outputs, targets, frames, batch.events)
         return losses["loss"], (losses, statistics)
 
     gradients, (losses, statistics) = jax.grad(objective, has_aux=True)(
@@ -117,7 +117,7 @@ def eval_step(system: System, variables: Variables, batch: Batch) -> tuple[dict[
     features, frames = system.model_inputs(batch.inputs, batch.lengths)
     outputs = system.apply(variables, features, frames)
     scores = everywhere(system.task.scores(outputs, frames))
-    return system.task.losses(outputs, batch.targets, frames), scores
+    return system.losses(outputs, batch.targets, frames, batch.events), scores
 
 
 @functools.partial(jax.jit, static_argnums=0)

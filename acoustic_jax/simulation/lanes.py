@@ -1,0 +1,100 @@
+"""The traffic in a street's lanes, and the people who pass by, drawn in JAX for both simulators."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from acoustic_jax.simulation.emission import OCTAVES
+from acoustic_jax.simulation.street import Draws, Setting, cos_turns
+
+REACH = 10  # A vehicle is heard this many seconds before and after it passes.
+_ROOM = (6.0, 9.0, 15.0)  # The m of a lane that a vehicle of each category needs.
+_MAX_CHANGE = 0.95  # Of `Motion.change`. At 1 a vehicle would never move again.
+
+
+class Fleet(NamedTuple):
+    """Vehicles in the order that they pass, with the fields of `traffic.Vehicle`.
+
+    Unused places come last, and have an infinite `time`. `direction` is -1 for `left`.
+    """
+
+    time: Float[Array, " vehicles"]
+    category: Int[Array, " vehicles"]
+    direction: Float[Array, " vehicles"]
+    speed: Float[Array, " vehicles"]
+    distance: Float[Array, " vehicles"]
+    change: Float[Array, " vehicles"]
+
+
+@functools.partial(jax.jit, static_argnames=("seconds", "max_rate"))
+def draw_fleet(key: Array, setting: Setting, seconds: float, max_rate: float) -> Fleet:
+    """The vehicles that are heard in a clip. No lane has more than `max_rate` a second."""
+    street, span = setting.street, seconds + 2 * REACH
+    lanes, directions = jnp.asarray(street.lanes)[:, None], jnp.asarray(street.directions)[:, None]
+    draw = Draws(key, 12, (len(lanes), math.ceil(span * max_rate) + 4))
+    rates = jnp.clip(setting.rates, 1e-9, max_rate)[:, None]
+
+    category = 1 + draw.chance(street.commercial) * (1 + draw.chance(0.5))
+    # Drivers in a crowded lane keep to one speed.
+    share = jnp.exp(draw.normal(0.12)[:, :1] + draw.normal(0.2) * (1 - rates).clip(0.4))
+    stops = draw.chance(street.stopping)
+    pulls_away = draw.chance(0.65)[:, :1]
+    change = jnp.where(pulls_away, 1, -1) * draw.uniform(0.4, _MAX_CHANGE)
+    change = jnp.where(stops, change, draw.normal(0.09))
+    speed = 0.85 * setting.speed_limit * share.clip(0.55, 1.4)
+    speed = jnp.where(stops, jnp.minimum(speed, draw.uniform(8, 30)), speed)
+
+    room = jnp.array(_ROOM)[category - 1] / (speed / 3.6)
+    least = jnp.maximum(street.headway, (room + jnp.roll(room, 1, 1)) / 2)
+    free = (1 / rates - least.mean(1, keepdims=True)).clip(0.2) * -jnp.log(draw.uniform())
+    time = jnp.cumsum(free + least, 1) - least[:, :1] - REACH
+    time = jnp.where((time < seconds + REACH) & (directions != 0), time, jnp.inf)
+    fleet = time, category, directions, speed, lanes + draw.uniform(-0.4, 0.4), change
+    order = jnp.argsort(time.ravel())
+    return Fleet(*(x.ravel()[order] for x in jnp.broadcast_arrays(*fleet)))
+
+
+class Passers(NamedTuple):
+    """People who walk or cycle past, and whose steps and words come in bursts.
+
+    Attributes:
+      present: false for an unused place.
+      time: when each is abreast of the array, in s.
+      velocity: along x, in m/s.
+      distance: along the ground, in m; negative behind the array.
+      power: in dB re 1 pW, during a burst.
+      rhythm: bursts a second.
+    """
+
+    present: Bool[Array, " passers"]
+    time: Float[Array, " passers"]
+    velocity: Float[Array, " passers"]
+    distance: Float[Array, " passers"]
+    power: Float[Array, "passers octaves"]
+    rhythm: Float[Array, " passers"]
+
+    def bursts(self, time: Array) -> Array:
+        """The share of `power`, at times in s from each one's own `time`: `[..., passers]`."""
+        beat = cos_turns(self.rhythm * time + 0.3 * cos_turns(0.37 * self.rhythm * time))
+        return 0.01 + jnp.clip(beat, 0) ** 3
+
+
+@functools.partial(jax.jit, static_argnames=("seconds", "places"))
+def draw_passers(key: Array, setting: Setting, seconds: float, places: int) -> Passers:
+    draw = Draws(key, 20, (places,))
+    speed = jnp.where(draw.chance(0.25), draw.uniform(2, 5), draw.uniform(0.8, 1.8))
+    loudest = draw.uniform(1.5, 6.5)[:, None]  # The octave.
+    shape = -3.5 * abs(np.arange(len(OCTAVES)) - loudest) + draw.normal(2.5, len(OCTAVES))
+    return Passers(
+        present=draw.chance(setting.street.passers_by * seconds / 60 / places),
+        time=draw.uniform(0, seconds),
+        velocity=jnp.where(draw.chance(0.5), speed, -speed),
+        distance=jnp.where(draw.chance(0.5), 1, -1) * draw.log_uniform(0.8, 4),
+        power=draw.uniform(55, 76)[:, None] + shape,
+        rhythm=draw.uniform(1.3, 3.2),
+    )
