@@ -1,6 +1,7 @@
 """Learning from weakly labelled sound in JAX: traffic counting, scenes and events."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,8 +16,18 @@ if not (Path(__file__).parent / "configs").is_dir():
     __path__.append(str(Path(__file__).parents[1]))
 
 
-def load(workdir: str | os.PathLike[str]) -> "Predictor":
-    """Returns a predictor with the best checkpoint of a training run."""
+def load(
+    workdir: str | os.PathLike[str],
+    meta: str | os.PathLike[str] | None = None,
+    channels: Sequence[int] = (),
+) -> "Predictor":
+    """Returns a predictor with the best checkpoint of a training run.
+
+    Args:
+      workdir: the run, or "pretrained:counter".
+      meta: for a counter, the meta.json of the recordings' array and road.
+      channels: the recordings' channels to use, from 0, in the order of the microphones.
+    """
     from acoustic_jax.inference import Predictor  # Here, so that `--help` need not import JAX.
 
-    return Predictor(workdir)
+    return Predictor(workdir, meta, channels)

@@ -46,13 +46,15 @@ _RANGES = {
 }
 _CHOICES = {
     "model.dtype": ("float32", "bfloat16"),
-    "data.source": ("recorded", "simulated"),
+    "data.source": ("recorded", "simulated", "streets"),
+    "data.labels": ("counts", "times"),
     "data.mirror": ("auto", "no", "channels", "labels"),
 }
 _SIMULATION_FILES = ("data.simulation.engines", "data.simulation.pass_bys")
 # The keys that a counting config has in `data`, beside those of every config.
 COUNTING_DATA: dict[str, Any] = {
     "source": "recorded",
+    "labels": "counts",
     "mirror": "auto",
     "simulation": {
         "clips": 200,
@@ -187,6 +189,11 @@ def is_simulated(config: ConfigDict) -> bool:
     return "source" in config.data and config.data.source == "simulated"
 
 
+def draws_streets(config: ConfigDict) -> bool:
+    """Whether every clip is a new simulated street, so that the run has no `data.root`."""
+    return "source" in config.data and config.data.source == "streets"
+
+
 def resolve(config: ConfigDict) -> ConfigDict:
     """A checked copy of a config, with absolute paths and the learning rate that applies."""
     config = completed(config)
@@ -202,7 +209,9 @@ def resolve(config: ConfigDict) -> ConfigDict:
         low, high = _RANGES.get(key, (-math.inf, math.inf))
         if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
             raise UserError(f"config key {key} is {value}; expected {low} to {high}")
-    if not config.data.root:
+    if draws_streets(config) and config.data.root:
+        raise UserError("data.source=streets draws its own clips, and takes no data.root")
+    if not config.data.root and not draws_streets(config):
         raise UserError("data.root is not set; pass --config.data.root=FOLDER")
     if config.train.frame_batches and not (
         "context" in config.model and config.data.cache_features
@@ -212,8 +221,8 @@ def resolve(config: ConfigDict) -> ConfigDict:
         raise UserError("augment.mix is for scenes")
     if config.train.keep_last and config.train.patience:
         raise UserError("train.patience waits for the best epoch; set train.keep_last=False")
-    if config.train.balanced and is_simulated(config):
-        raise UserError("train.balanced is for recorded clips, not data.source=simulated")
+    if config.train.balanced and (is_simulated(config) or draws_streets(config)):
+        raise UserError("train.balanced is for recorded clips, not simulated ones")
     if config.optimizer.learning_rate is None:
         rates = config.optimizer.default_rates
         config.optimizer.learning_rate = rates.finetune if config.init_from else rates.scratch

@@ -13,11 +13,19 @@ from acoustic_jax.errors import UserError
 from acoustic_jax.remote import is_remote
 
 _SCRATCH = ".incomplete-"
+PRETRAINED = "pretrained:"  # Starts the name of a workdir that ships in the package.
+PRETRAINED_COUNTER = f"{PRETRAINED}counter"
 
 Place = str | os.PathLike[str]  # A path, or a gs:// URL.
 
 
+def is_pretrained(place: Place) -> bool:
+    return str(place).startswith(PRETRAINED)
+
+
 def absolute(place: Place) -> str:
+    if is_pretrained(place):
+        return str(place)
     return str(place).rstrip("/") if is_remote(place) else str(Path(place).expanduser().resolve())
 
 

@@ -1,6 +1,8 @@
 """Predicting and evaluating with a trained run."""
 
 import dataclasses
+import itertools
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,12 +20,23 @@ from acoustic_jax.data.site import has_index
 from acoustic_jax.errors import UserError, choose, listing
 from acoustic_jax.features.framing import as_float
 from acoustic_jax.files import Place
+from acoustic_jax.geometry import fit_array, read_road, site_meta
+from acoustic_jax.simulation.meta import Meta
 from acoustic_jax.simulation.stream import Stream
 from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.base import Prediction, Window
+from acoustic_jax.tasks.counting import Counting
 from acoustic_jax.tasks.system import System
 from acoustic_jax.windows import Read, run_windows
 from acoustic_jax.workdir import on_disk, read_metrics, read_run, read_tuning
+
+log = logging.getLogger(__name__)
+
+
+def remarks(predictions: Sequence[Prediction]) -> tuple[list[str], list[str]]:
+    """The predictions' notes and their faults, each after its recording's name."""
+    notes = [f"{p.name}: {note}" for p in predictions for note in p.notes]
+    return notes, [f"{p.name}: {fault}" for p in predictions for fault in p.faults]
 
 
 class Split(NamedTuple):
@@ -39,12 +52,16 @@ class Split(NamedTuple):
 class Predictor:
     """A run's best checkpoint. It needs the workdir alone, not the training data.
 
+    `meta` and `channels` are those of `acoustic_jax.load`.
+
     Attributes:
       classes: the names of the scores: counts for counting, and otherwise probabilities.
       history: the lines of metrics.jsonl.
     """
 
-    def __init__(self, workdir: Place) -> None:
+    def __init__(
+        self, workdir: Place, meta: Place | None = None, channels: Sequence[int] = ()
+    ) -> None:
         with on_disk(workdir) as (folder, _):
             self.run, self.step = read_run(folder), best_step(folder)
             self.classes = self.run.classes
@@ -53,33 +70,71 @@ class Predictor:
                 system = dataclasses.replace(system, task=system.task.with_tuning(tuning))
             self.system, self.history = system, read_metrics(folder)
             self.variables = jax.device_put(restore_variables(folder, self.step, system))
+        self.channels, self._meta = tuple(channels), meta
+        if meta:
+            self.system = self._at_site(Meta(Path(meta).expanduser()))
+        if min(self.channels, default=0) < 0 or len(set(self.channels)) < len(self.channels):
+            raise UserError(f"the channels {listing(channels)} must differ, and count from 0")
+        if channels and (wanted := self.system.frontend.channels) not in (1, len(channels)):
+            raise UserError(
+                f"{len(channels)} channels are picked, but {meta or 'the model'} has {wanted} "
+                "microphones; a meta.json gives their positions"
+            )
+
+    def _at_site(self, meta: Meta) -> System:
+        if not isinstance(task := self.system.task, Counting):
+            raise UserError(f"{meta.path}: only a counting model takes a meta.json")
+        frontend = fit_array(self.system.frontend, meta)
+        task = dataclasses.replace(task, road=read_road(meta) if frontend.fits_any_array else None)
+        return dataclasses.replace(self.system, frontend=frontend, task=task)
 
     def __call__(
         self, source: Place | Real[np.ndarray, "*channels time"], sample_rate: int | None = None
     ) -> Float[np.ndarray, " classes"]:
-        """Scores an audio file, or `[channels, time]` samples (by default at the model's rate)."""
+        """Scores an audio file, or `[channels, time]` samples (by default at the model's rate).
+
+        A recording that cannot be counted raises a `UserError` with the cause.
+        """
         if isinstance(source, str | os.PathLike):
-            return self.predict([source])[0].scores
-        frontend, samples = self.system.frontend, np.atleast_2d(source)
+            (found,) = self.decode([str(source)], *self.open([Path(source)]))
+        else:
+            found = self._of_samples(np.atleast_2d(source), sample_rate)
+        notes, faults = remarks([found])
+        if faults:
+            raise UserError(*faults)
+        for note in notes:
+            log.warning(note)
+        return found.scores
+
+    def _of_samples(self, samples: np.ndarray, sample_rate: int | None) -> Prediction:
+        frontend = self.system.frontend
         if samples.ndim != 2 or not 0 < len(samples) <= samples.shape[1]:
             raise UserError(f"expected samples of shape [channels, time], not {samples.shape}")
         if samples.dtype not in (np.int16, np.int32) and samples.dtype.kind != "f":
             raise UserError(f"expected samples as floats, int16 or int32, not {samples.dtype}")
-        audio.check_channels("the array", len(samples), frontend.channels)
+        picked = audio.check_picks("the array", len(samples), self.channels)
+        audio.check_channels("the array", picked, frontend.channels)
+        samples = samples[list(self.channels) or slice(None)]
         rates = sample_rate or frontend.sample_rate, frontend.sample_rate
         floats = np.asarray(as_float(jax.numpy.asarray(samples)), np.float32)
         ready = audio.conform("the array", floats.T, *rates, frontend.channels).T
-        return self.decode([""], [ready.shape[1]], lambda _, a, b: ready[:, a:b])[0].scores
+        return self.decode(["the array"], [ready.shape[1]], lambda _, a, b: ready[:, a:b])[0]
 
     def predict(self, paths: Iterable[Place], names: Sequence[str] = ()) -> list[Prediction]:
-        """Scores audio files of any length, in bounded memory. `names` default to the paths."""
+        """Scores audio files of any length, in bounded memory. `names` default to the paths.
+
+        Each result's `notes` and `faults` are also logged as warnings.
+        """
         files = [Path(path) for path in paths]
-        return self.decode(names or list(map(str, files)), *self.open(files))
+        predictions = self.decode(names or list(map(str, files)), *self.open(files))
+        for remark in itertools.chain(*remarks(predictions)):
+            log.warning(remark)
+        return predictions
 
     def open(self, paths: list[Path]) -> tuple[list[int], Read]:
         """The files' lengths, and a way to read them."""
         frontend = self.system.frontend
-        files = audio.open_all(paths, frontend.sample_rate, frontend.channels)
+        files = audio.open_all(paths, frontend.sample_rate, frontend.channels, self.channels)
         dtype = audio.lossless_dtype(files)
         return [f.length for f in files], lambda i, a, b: audio.read_audio(files[i], a, b, dtype)
 
@@ -94,12 +149,22 @@ class Predictor:
         return [found[index] for index in range(len(lengths))]
 
     def split(self, name: str | None = None, root: Place | None = None) -> Split:
-        """By default the test split of the run's data, or else its validation split."""
+        """By default the test split of the run's data, or else its validation split.
+
+        A counter that fits any array takes that of another `root`'s meta.json from here on.
+        """
         config = self.run.config
         if is_simulated(config) and not root and not has_index(Path(config.data.root)):
             return self.simulated_split(name)
+        if (
+            root
+            and not self._meta
+            and self.system.frontend.fits_any_array
+            and (meta := site_meta(Path(root).expanduser()))
+        ):
+            self.system = self._at_site(meta)
         if not (root := root or config.data.root):
-            raise UserError("imported weights have no data of their own; name some with --root")
+            raise UserError("these weights have no data of their own; name some with --root")
         corpus = read_corpus(config.task, Path(root).expanduser())
         fold = default_fold(corpus, config.data.fold) if corpus.folds else None
         splits = split_corpus(corpus, fold, config.data.val_fraction)
@@ -128,17 +193,24 @@ class Predictor:
         )
 
     def predict_split(self, split: Split) -> list[Prediction]:
-        """A prediction for each clip. One without audio scores 0."""
+        """A prediction for each clip. One without audio, or that cannot be counted, scores 0."""
         names = [clip.name for clip in split.clips[: len(split.lengths)]]
         found = self.decode(names, split.lengths, split.read)
         nothing = np.zeros(len(self.classes), np.float32)
+        found = [p._replace(scores=nothing) if p.faults else p for p in found]
         return found + [Prediction(clip.name, 0, nothing) for clip in split.clips[len(found) :]]
 
     def evaluate(self, split: str | None = None, root: Place | None = None) -> dict[str, Any]:
         """The task's metrics on a split of the run's data, or of the data under `root`."""
         chosen, task = self.split(split, root), self.system.task
-        metrics = task.evaluate(self.predict_split(chosen), chosen.clips, chosen.targets)
-        metrics = {"split": chosen.name} | metrics
+        predictions = self.predict_split(chosen)
+        metrics = {"split": chosen.name} | task.evaluate(predictions, chosen.clips, chosen.targets)
+        notes, faults = remarks(predictions)
+        if all(prediction.faults for prediction in predictions):
+            raise UserError(*faults)
+        if notes or faults:
+            faults = [f"{fault}; its vehicles count as missed" for fault in faults]
+            metrics["notes"] += listing(faults + notes, 20, "\n").splitlines()
         if missing := len(chosen.clips) - len(chosen.lengths):
             note = f"{missing} listed clips have no audio, and their labels count as missed"
             metrics |= {"missing": missing, "notes": [note]}

@@ -34,7 +34,9 @@ def by_batch(mesh: Mesh) -> NamedSharding:
 def place(tree: Any, sharding: NamedSharding, rows: int | None = None) -> Any:
     """Puts arrays on the mesh. Of one that is split into `rows`, this process's own are enough."""
 
-    def put(x: np.ndarray) -> jax.Array:
+    def put(x: np.ndarray | jax.Array) -> jax.Array:
+        if isinstance(x, jax.Array) and rows is not None:  # A batch that was made on the mesh.
+            return jax.device_put(x, sharding)
         shape = x.shape if rows is None else (rows, *x.shape[1:])
         return jax.make_array_from_process_local_data(sharding, x, shape)
 

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from acoustic_jax.data.audio import map_files
 from acoustic_jax.data.batch import pad_rows, pad_time, padded_length
+from acoustic_jax.data.inspection import Inspection, inspect_array
 from acoustic_jax.tasks.base import Window
 from acoustic_jax.tasks.system import System, Variables
 
@@ -45,7 +46,8 @@ def predict_step(
 def _plan(system: System, clip_samples: int, lengths: Sequence[int]) -> list[tuple[int, _Span]]:
     """Each window with its padded size, in order of that, so that few shapes are compiled.
 
-    For a model with a `reach`, windows overlap by that, so no output depends on where they are cut.
+    For a model with a `reach`, windows overlap by that, so no vehicle is cut in two. The last one
+    starts early enough to be as long as the others, since types are judged within a window.
     Others' are equal and near the task's length, so there is no sliver at the end.
     """
     rate, plan = system.frontend.sample_rate, []
@@ -58,7 +60,8 @@ def _plan(system: System, clip_samples: int, lengths: Sequence[int]) -> list[tup
             for start in range(0, length - margin, core):
                 more = start + core + margin < length
                 stop = start + core + margin if more else length
-                span = _Span(index, max(0, start - margin), stop, reach * (start > 0), reach * more)
+                margins = min(start, core + 2 * margin - (stop - start)) // margin
+                span = _Span(index, start - margins * margin, stop, margins * reach, reach * more)
                 plan.append((core + 2 * margin, span))
             continue
         count = 1 if reach else max(1, round(length / usual))
@@ -75,9 +78,15 @@ def run_windows(
     plan, frontend = _plan(system, clip_samples, lengths), system.frontend
     budget = _CPU_BATCH_SAMPLES if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_SAMPLES
 
-    def batches() -> Iterator[tuple[list[_Span], Any]]:
+    def load(item: tuple[int, _Span]) -> tuple[int, Any, np.ndarray]:
+        size, span = item
+        samples = read(*span[:3])
+        found = inspect_array(samples, frontend) if frontend.positions else None
+        return size, (span, found), found.corrected(samples) if found else samples
+
+    def batches() -> Iterator[tuple[list[tuple[_Span, Inspection | None]], Any]]:
         bar = tqdm(plan, "Predicting", unit="clip", delay=2)
-        clips: Iterator[Any] = map_files(lambda item: (*item, read(*item[1][:3])), bar)
+        clips: Iterator[Any] = map_files(load, bar)
         for size, group in itertools.groupby(clips, lambda clip: clip[0]):
             rows = 1 if len(plan) == 1 else max(1, budget // (size * frontend.channels))
             while batch := list(itertools.islice(group, rows)):
@@ -89,10 +98,11 @@ def run_windows(
         # The next batch is on the device while this one is decoded.
         for (spans, outputs), _ in itertools.pairwise(itertools.chain(batches(), [([], None)])):
             scores, frames = jax.device_get(outputs)
-            for row, (index, start, stop, before, after) in enumerate(spans):
+            for row, ((index, start, stop, before, after), found) in enumerate(spans):
                 edges = frontend.frame_edges(start, stop)[before : -after or None]
                 own = None if frames is None else frames[row, before:][: len(edges) - 1]
-                yield index, Window(scores[row], own, edges)
+                middles = (edges[:-1] + edges[1:]) / 2 * frontend.sample_rate - start
+                yield index, Window(scores[row], own, edges, found and found.at(middles))
 
     for index, group in itertools.groupby(windows(), lambda item: item[0]):
         yield index, (window for _, window in group)

@@ -15,11 +15,11 @@ from ml_collections import ConfigDict
 
 from acoustic_jax import __version__
 from acoustic_jax.config import as_config, completed
-from acoustic_jax.errors import UserError
-from acoustic_jax.files import Place, absolute, atomic, discard
+from acoustic_jax.errors import UserError, choose
+from acoustic_jax.files import PRETRAINED, Place, absolute, atomic, discard, is_pretrained
 from acoustic_jax.remote import Copy, is_remote
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RUN_FILE = "run.json"
 CHECKPOINTS = "checkpoints"
 METRICS_FILE = "metrics.jsonl"
@@ -52,11 +52,16 @@ class Run:
     format_version: int = FORMAT_VERSION
 
 
+def _shipped(name: str) -> Path:
+    runs = Path(__file__).with_name("pretrained").glob(f"*/{RUN_FILE}")
+    return choose({PRETRAINED + run.parent.name: run.parent for run in runs}, name, "the workdir")
+
+
 @contextlib.contextmanager
 def on_disk(place: Place) -> Iterator[tuple[Path, Callable[..., None]]]:
     """Yields a workdir's folder or a copy of it, and the copy's `push`."""
     if not is_remote(name := absolute(place)):
-        yield Path(name), lambda **_: None
+        yield _shipped(name) if is_pretrained(name) else Path(name), lambda **_: None
         return
     with tempfile.TemporaryDirectory(prefix=re.sub(r"\W+", "-", name)[:100] + "-") as folder:
         copy = Copy(name, Path(folder), _WHOLE)

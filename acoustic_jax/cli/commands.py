@@ -11,7 +11,7 @@ from typing import Any
 
 from acoustic_jax.cli.printing import format_metrics
 from acoustic_jax.errors import UserError, listing
-from acoustic_jax.files import atomic, cache_dir, check_unused
+from acoustic_jax.files import atomic, cache_dir, check_unused, is_pretrained
 
 
 def _unraisable(event: Any) -> None:
@@ -49,8 +49,12 @@ def simulate(arguments: Namespace) -> None:
     from acoustic_jax.simulation.site import Site
     from acoustic_jax.simulation.writing import write_site
 
+    if arguments.meta and arguments.street:
+        raise UserError("--street draws a site of its own, so it does not go with --meta")
     set_up_libraries()
     site = Site.read(arguments.meta) if arguments.meta else Site()
+    if arguments.street:
+        site = Site.draw(arguments.seed, urban=arguments.street == "urban")
     simulator = Simulator(site, engines=arguments.engines and read_engines(arguments.engines))
     sizes = {"train": arguments.train, "val": arguments.val, "test": arguments.test}
     write_site(arguments.out, simulator, sizes, arguments.seed)
@@ -102,7 +106,8 @@ def evaluate(arguments: Namespace) -> None:
     from acoustic_jax.inference import Predictor
 
     set_up_libraries()
-    _print(Predictor(arguments.workdir).evaluate(arguments.split, arguments.root), arguments)
+    predictor = Predictor(arguments.workdir, arguments.meta, arguments.channels)
+    _print(predictor.evaluate(arguments.split, arguments.root), arguments)
 
 
 def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
@@ -118,16 +123,16 @@ def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
 def predict(arguments: Namespace) -> None:
     from acoustic_jax.data.events import write_audacity_labels
     from acoustic_jax.data.inputs import name_inputs
-    from acoustic_jax.inference import Predictor
+    from acoustic_jax.inference import Predictor, remarks
     from acoustic_jax.tasks.counting import Counting
 
     clips, events, audacity = name_inputs(arguments.inputs), arguments.events, arguments.audacity
     outputs = list(filter(None, [arguments.out, events, minutes := arguments.minutes]))
-    _check_outputs(outputs, [*arguments.inputs, *clips.values()])
+    _check_outputs(outputs, [*arguments.inputs, *clips.values(), *filter(None, [arguments.meta])])
     if audacity:
         check_unused(audacity)
     set_up_libraries()
-    predictor = Predictor(arguments.workdir)
+    predictor = Predictor(arguments.workdir, arguments.meta, arguments.channels)
     task = predictor.system.task
     if (events or audacity or minutes) and not predictor.system.finds_events:
         raise UserError(
@@ -136,7 +141,7 @@ def predict(arguments: Namespace) -> None:
         )
     if minutes and not isinstance(task, Counting):
         raise UserError(f"{arguments.workdir}: --minutes needs a counting model")
-    predictions = predictor.predict(clips.values(), list(clips))
+    predictions = predictor.decode(list(clips), *predictor.open(list(clips.values())))
     if audacity:  # First, as the other files may be meant to go in its folder.
         write_audacity_labels(audacity, [(p.name, p.events) for p in predictions])
     task.write(arguments.out, predictions)
@@ -144,14 +149,19 @@ def predict(arguments: Namespace) -> None:
         task.write_events(events, predictions)
     if minutes and isinstance(task, Counting):
         task.write_minutes(minutes, predictions)
+    notes, faults = remarks(predictions)
+    for note in notes:
+        print(f"acoustic-jax: warning: {note}", file=sys.stderr)
+    if faults:
+        raise UserError(UserError(*faults).describe(len(faults)))
 
 
 def export(arguments: Namespace) -> None:
     from acoustic_jax import export
     from acoustic_jax.inference import Predictor
 
-    _check_outputs([arguments.out], [])
-    predictor = Predictor(arguments.workdir)
+    _check_outputs([arguments.out], list(filter(None, [arguments.meta])))
+    predictor = Predictor(arguments.workdir, arguments.meta)
     if arguments.frames and not predictor.system.has_frame_scores:
         raise UserError(f"{arguments.workdir}: its model has no scores for --frames")
     exported = export.export(predictor, arguments.out, frames=arguments.frames)
@@ -163,6 +173,8 @@ def report(arguments: Namespace) -> None:
     from acoustic_jax.report.page import render
     from acoustic_jax.workdir import REPORT_FILE, on_disk
 
+    if is_pretrained(arguments.workdir[0]) and not arguments.out:
+        raise UserError(f"{arguments.workdir[0]}: is part of the package; name a file with --out")
     _check_outputs([arguments.out] if arguments.out else [], [])
     set_up_libraries()
     page, first = render(arguments.workdir, arguments.split, arguments.root), arguments.workdir[0]

@@ -17,10 +17,11 @@ Any key of the config can be set as --config.KEY=VALUE. Every config has:
   data.root         a folder of a challenge's data, or one with a manifest.csv
   data.fold         the fold to hold out, where the data has folds (default: the first)
   train.epochs, train.batch_size, optimizer.learning_rate, seed
-  init_from         a workdir whose best weights to start from
+  init_from         a workdir whose best weights to start from; empty for none
   train.freeze      layers to leave unchanged, as globs: 'conv_*,dense_0'
 Counting configs also have:
   data.source       recorded, or simulated: traffic drawn from the meta.json in data.root
+  data.labels       counts, or times: those of each vehicle, in the root's vehicles.csv
 
 example:
   acoustic-jax train --config counting_default --workdir runs/a --config.data.root=site
@@ -63,6 +64,12 @@ def _address(text: str) -> str:
     return text
 
 
+def _channels(text: str) -> tuple[int, ...]:
+    if not all(word.strip().isdecimal() for word in text.split(",")):
+        raise argparse.ArgumentTypeError(f"expected numbers from 0, such as 1,2,3,4; not {text}")
+    return tuple(map(int, text.split(",")))
+
+
 def _at_least(least: int) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
         if int(text) < least:
@@ -101,17 +108,34 @@ def build_parser() -> argparse.ArgumentParser:
         add("--split", metavar="NAME", help="train, val or test (default: test, or else val)")
         add("--root", type=_path, metavar="DIR", help="the data, if not the run's own data.root")
 
+    def add_array(add: Callable[..., object]) -> None:
+        add("--meta", **meta)
+        text = "the channels that are the microphones, from 0 (default: all)"
+        add("--channels", type=_channels, default=(), metavar="0,1", help=text)
+
+    meta = {
+        "type": _path,
+        "metavar": "FILE",
+        "help": "for a counter: a meta.json with the microphones' positions and, for speeds, the "
+        "distance to the road (default: the run's own array)",
+    }
     folder = {"type": _path, "metavar": "DIR"}
     file = {"type": _path, "metavar": "FILE", "required": True}
-    run = {"type": _workdir, "metavar": "DIR", "required": True, "help": "a run"}
+    run = {
+        "type": _workdir,
+        "metavar": "DIR",
+        "required": True,
+        "help": "a run, or pretrained:counter",
+    }
     as_json = {"action": "store_true", "help": "print one JSON object, with null for undefined"}
 
-    add = command("demo", "simulate a site, train a vehicle counter on it, and score it")
+    add = command("demo", "simulate a site, count its traffic, fine-tune on it, and score both")
     add("--workdir", **folder, default="runs/demo", help="for the site and the run (%(default)s)")
 
     add = command("simulate", "write simulated minutes of traffic as a DCASE 2024 site")
     add("--out", **folder, required=True, help="a new or empty folder; a minute takes about 4 MB")
     add("--meta", type=_path, metavar="FILE", help="a site's meta.json (default: a 100 km/h road)")
+    add("--street", choices=["urban", "open"], help="or draw a street of this kind from the seed")
     add_sizes(add, "minutes", train=200, val=50, test=0)
     add("--engines", type=_path, metavar="PATH", help="a folder or zip of car/*.wav and cv/*.wav")
 
@@ -130,9 +154,9 @@ def build_parser() -> argparse.ArgumentParser:
     add("--api", metavar="URL", help="a mirror of https://zenodo.org/api")
 
     configs = (
-        "counting_default, counting_baseline, counting_matching, scene_default, scene_framecnn, "
-        "scene_mlp, events_default, events_framecnn, events_mlp, an ml_collections file, or a "
-        "workdir's run.json; add :VARIANT for one of its variants"
+        "counting_default, counting_general, counting_baseline, counting_matching, scene_default, "
+        "scene_framecnn, scene_mlp, events_default, events_framecnn, events_mlp, an ml_collections "
+        "file, or a workdir's run.json; add :VARIANT for one of its variants"
     )
     add = command("check", "read a dataset as `train` would, and list every fault", _CHECK_HELP)
     add("--config", required=True, help=configs)
@@ -148,6 +172,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = command("evaluate", "score a run's best checkpoint on labelled data")
     add("--workdir", **run)
     add_split(add)
+    add_array(add)
     add("--json", **as_json)
 
     add = command("report", "write a run's curves, metrics and examples as one HTML page")
@@ -158,11 +183,13 @@ def build_parser() -> argparse.ArgumentParser:
     add = command("export", "write a run's best checkpoint as a jax.export file")
     add("--workdir", **run)
     add("--out", **file, help="for `jax.export.deserialize`, on a CPU, CUDA or TPU")
+    add("--meta", **meta)
     add("--frames", action="store_true", help="return each frame's scores beside the clip's")
 
     add = command("predict", "write a run's counts, scenes or tags for audio files")
     add("--workdir", **run)
     add("--out", **file, help="the predictions, in the challenge's format")
+    add_array(add)
     add("--events", type=_path, metavar="FILE", help="also each vehicle's or event's time")
     add("--minutes", type=_path, metavar="FILE", help="also each minute's counts, with intervals")
     add("--audacity", **folder, help="a new folder, for each recording's events as a label track")

@@ -40,6 +40,7 @@ class AudioFile:
       channels: the model's channels.
       length: in samples at that rate.
       is_pcm16: whether the model's samples are the file's own 16-bit ones.
+      picks: the file's channels that are read, if not all of them.
     """
 
     path: Path
@@ -47,6 +48,7 @@ class AudioFile:
     channels: int
     length: int
     is_pcm16: bool
+    picks: tuple[int, ...] = ()
 
 
 def lossless_dtype(files: Iterable[AudioFile]) -> str:
@@ -57,6 +59,13 @@ def lossless_dtype(files: Iterable[AudioFile]) -> str:
 def check_channels(name: object, found: int, wanted: int) -> None:
     if wanted not in (1, found):
         raise UserError(f"{name}: has {found} channel(s), but the model takes {wanted}")
+
+
+def check_picks(name: object, found: int, picks: Sequence[int]) -> int:
+    """Returns the number of channels that are left."""
+    if picks and max(picks) >= found:
+        raise UserError(f"{name}: has no channel {max(picks)}; its {found} are numbered from 0")
+    return len(picks) or found
 
 
 def _native(path: Path) -> bytes | Path:
@@ -88,13 +97,15 @@ def read_header(path: Path) -> Any:
     return info
 
 
-def open_audio(path: Path, sample_rate: int, channels: int) -> AudioFile:
+def open_audio(
+    path: Path, sample_rate: int, channels: int, picks: tuple[int, ...] = ()
+) -> AudioFile:
     """Checks a file's header against what the model takes."""
     info = read_header(path)
-    check_channels(path, info.channels, channels)
-    unchanged = (info.samplerate, info.channels, info.subtype) == (sample_rate, channels, "PCM_16")
+    check_channels(path, found := check_picks(path, info.channels, picks), channels)
+    unchanged = (info.samplerate, found, info.subtype) == (sample_rate, channels, "PCM_16")
     length = max(1, round(info.frames * sample_rate / info.samplerate))
-    return AudioFile(path, sample_rate, channels, length, unchanged)
+    return AudioFile(path, sample_rate, channels, length, unchanged, picks)
 
 
 def conform(
@@ -126,6 +137,7 @@ def read_audio(
         raise UserError(f"{audio.path}: the file is truncated or damaged") from error
     if len(samples) < last - first - slack:
         raise UserError(f"{audio.path}: the file is truncated")
+    samples = samples.take(audio.picks, 1) if audio.picks else samples
     samples = conform(audio.path, samples, rate, audio.sample_rate, audio.channels)[: stop - start]
     result = np.zeros((audio.channels, stop - start), dtype)  # Resampling may round the other way.
     result[:, : len(samples)] = samples.T
@@ -190,12 +202,14 @@ def map_files(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         raise UserError(*faults)
 
 
-def open_each(paths: Iterable[Path], sample_rate: int, channels: int) -> list[AudioFile]:
+def open_each(
+    paths: Iterable[Path], sample_rate: int, channels: int, picks: tuple[int, ...] = ()
+) -> list[AudioFile]:
     """The files whose headers are sound. Each of the others is a `fault`."""
 
     def attempt(path: Path) -> AudioFile | UserError:
         try:
-            return open_audio(path, sample_rate, channels)
+            return open_audio(path, sample_rate, channels, picks)
         except UserError as error:
             return error
 
@@ -209,10 +223,12 @@ def decode_each(files: Sequence[AudioFile]) -> None:
         deque(map_files(decode, tqdm(files, "Checking", unit="clip", delay=2)), 0)
 
 
-def open_all(paths: Iterable[Path], sample_rate: int, channels: int) -> list[AudioFile]:
+def open_all(
+    paths: Iterable[Path], sample_rate: int, channels: int, picks: tuple[int, ...] = ()
+) -> list[AudioFile]:
     """Opens every file. If a header is bad, decodes the others too, to name every fault at once."""
     with all_faults() as faults:
-        files = open_each(paths, sample_rate, channels)
+        files = open_each(paths, sample_rate, channels, picks)
         if faults:
             decode_each(files)
     return files

@@ -8,7 +8,15 @@ import grain
 import numpy as np
 
 from acoustic_jax.data.audio import map_files
-from acoustic_jax.data.batch import NO_EVENT, Batch, Record, pad_rows, pad_time, padded_length, padded_rows
+from acoustic_jax.data.batch import (
+    NO_EVENT,
+    Batch,
+    Record,
+    pad_rows,
+    pad_time,
+    padded_length,
+    padded_rows,
+)
 from acoustic_jax.features.frontend import Frontend
 
 _USUAL_EVENTS = 160  # Places for a clip's events. More cost another compilation.

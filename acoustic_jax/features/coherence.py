@@ -23,46 +23,56 @@ from acoustic_jax.features.spectral import decibels, inverse_magnitude, power_of
 CELLS = 40
 BAND_CENTRES = 62.5 * 2 ** (np.arange(14) / 2)  # Hz, in half octaves.
 MIN_CELL_WEIGHT = 0.3  # A cell that holds less than this much of a bin fades out.
-MAX_TURN = math.radians(50)  # From the road, of the pairs that are used.
+_MAX_TURN = math.radians(50)  # From the road, of the pairs that are used.
 # Cell i is at k = 0.05 i + 0.0026 i^2: narrow for small arrays, and reaching 6 wavelengths.
 _CELL_STEP, _CELL_GROWTH = 0.05, 0.0026
 _LOWEST, _HIGHEST = 90.0, 7000.0  # Hz. Wind rules below, and lossy codecs leave holes above.
 _EMPTY_BIN = 1e-8  # Of a frame's mean power. Weaker bins hold only the window's leakage.
 _PARALLEL = math.cos(math.radians(10))
+_MAX_MICROPHONES = 16
+_SPACINGS = 0.025, 1.2  # m. A little beyond those that the shipped counter was trained on.
 _USEFUL_SPACING = 0.25  # m. A wider pair is no better.
 
 Microphones = Sequence[Sequence[float]]  # Offsets in m: along the road, toward it, and up.
 
 
 class Pair(NamedTuple):
-    """Two channels, the first further toward +x; their spacing in m; and their turn in radians."""
+    """Two channels, the first further toward +x, and their spacing in m."""
 
     first: int
     second: int
     spacing: float
-    turn: float
 
 
 def road_pairs(microphones: Microphones) -> list[Pair]:
     """The set of parallel pairs that lies best along the road."""
     points = np.array(microphones, float).reshape(-1, 3)
+    if not 2 <= len(points) <= _MAX_MICROPHONES:
+        raise UserError(f"expected 2 to {_MAX_MICROPHONES} microphones, not {len(points)}")
     pairs, axes = [], []
     for i, j in itertools.permutations(range(len(points)), 2):
         x, y, z = points[i] - points[j]
         # Traffic is nearly level with the array, so a step in height matters less than a turn.
-        if x > 0 and math.atan2(math.hypot(y, z / 2), x) <= MAX_TURN:
-            pairs.append(Pair(i, j, math.hypot(x, y), math.atan2(y, x)))
+        if x > 0 and math.atan2(math.hypot(y, z / 2), x) <= _MAX_TURN:
+            pairs.append(Pair(i, j, math.hypot(x, y)))
             axes.append(np.array([x, y, z / 2]) / math.hypot(x, y, z / 2))
     if not pairs:
         raise UserError(
-            f"no two microphones lie within {math.degrees(MAX_TURN):.0f} degrees of the road's "
+            f"no two microphones lie within {math.degrees(_MAX_TURN):.0f} degrees of the road's "
             "direction, which is x in their [x, y, z]"
         )
     unit = np.array(axes)
     parallel = unit @ unit.T >= _PARALLEL
     worth = np.minimum([pair.spacing for pair in pairs], _USEFUL_SPACING)
     best = np.argmax(np.sqrt(parallel @ worth) * unit[:, 0] ** 6)
-    return list(itertools.compress(pairs, parallel[best]))
+    pairs = list(itertools.compress(pairs, parallel[best]))
+    spacings = [pair.spacing for pair in pairs]
+    if max(spacings) < _SPACINGS[0] or min(spacings) > _SPACINGS[1]:
+        raise UserError(
+            f"the microphones are {min(spacings):.3g} to {max(spacings):.3g} m apart along the road; "
+            "expected from 0.04 to 1 m"
+        )
+    return pairs
 
 
 def cell_weights(spacings: Any, hertz: np.ndarray) -> Any:
@@ -99,7 +109,7 @@ def coherence_of(
     scale = inverse_magnitude(power + _EMPTY_BIN * mean)
     real, imag, live = spectrum.real * scale, spectrum.imag * scale, scale[..., :1] > 0
     by_spacing = collections.defaultdict(list)
-    for i, j, spacing, _ in road_pairs(microphones):
+    for i, j, spacing in road_pairs(microphones):
         by_spacing[round(spacing, 4)].append((j, i) if mirrored else (i, j))
     sums: Any = 0
     totals: Any = 0

@@ -34,15 +34,29 @@ class Frontend:
     magnitude: bool = False
     compression: str = "db"
     n_lags: int = 96
-    positions: tuple[float, ...] = ()
+    positions: tuple[Any, ...] = ()  # Of the microphones, in m: each one's x, or its x, y and z.
     band_edges: tuple[float, ...] = ()
     n_angles: int = 24
-    microphones: tuple[tuple[float, ...], ...] = ()  # For "coherence": each channel's x, y and z.
     reverse_channels: bool = False  # Set by `data.mirror`. For "coherence", it mirrors the array.
 
     @property
     def framing(self) -> Framing:
         return Framing(self.n_fft, self.hop, self.padding, self.window, self.window_length)
+
+    @property
+    def fits_any_array(self) -> bool:
+        """Whether the features mean the same whatever the `positions`."""
+        return "coherence" in self.names
+
+    @property
+    def microphones(self) -> tuple[tuple[float, ...], ...]:
+        """Each channel's x, y and z."""
+        if len(self.positions) != self.channels:
+            raise UserError(
+                f"{len(self.positions)} microphone positions (features.positions) for "
+                f"{self.channels} channels"
+            )
+        return tuple(p if isinstance(p, tuple) else (p, 0.0, 0.0) for p in self.positions)
 
     @property
     def stride(self) -> int:
@@ -90,19 +104,15 @@ class Frontend:
         return tuple(choose(transforms, name, "a feature's name")() for name in self.names)
 
     def _steer(self, pairs: Array) -> Array:
-        if len(self.positions) != self.channels:
-            raise UserError(
-                f"{len(self.positions)} microphone positions (features.positions) for "
-                f"{self.channels} channels"
-            )
+        along = [x for x, _, _ in self.microphones]
         return spatial.steered_response_of(
-            pairs, self.sample_rate, self.positions, self.band_edges, self.n_angles
+            pairs, self.sample_rate, along, self.band_edges, self.n_angles
         )
 
     @functools.partial(jax.jit, static_argnums=0)
     def __call__(self, samples: Real[Array, "batch channels time"]) -> Features:
         frames = self.num_frames(samples.shape[-1])
-        samples = samples[:, ::-1] if self.reverse_channels and not self.microphones else samples
+        samples = samples[:, ::-1] if self.reverse_channels and not self.fits_any_array else samples
         if self.framing.num_frames(samples.shape[-1]) < self.pool:
             samples = jnp.pad(samples, [(0, 0), (0, 0), (0, self.n_fft + self.pool * self.hop)])
         features = map_spectrum(self._transform, samples, self.framing, joint_channels=True)

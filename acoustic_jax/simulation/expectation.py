@@ -4,7 +4,7 @@ Sources are unrelated, so a cell's coherence is the sum of each source's power t
 `exp(2 pi j k u)`, over the total power. Noise then stands in for the average of a few bins.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from acoustic_jax.features.frontend import Features, Frontend
 from acoustic_jax.features.spatial import SPEED_OF_SOUND
 from acoustic_jax.features.spectral import FLOOR, decibels
 from acoustic_jax.simulation import emission
-from acoustic_jax.simulation.propagation import Medium, Motion
+from acoustic_jax.simulation.propagation import Medium
 from acoustic_jax.simulation.rendering import FULL_SCALE
 from acoustic_jax.simulation.scene import Scene, densities
 from acoustic_jax.simulation.street import cos_turns, obstacle_gain
@@ -49,7 +49,9 @@ class _Heard(NamedTuple):
     spectra: Float[Array, "blocks sources bands"]
 
 
-def _moving(scene: Scene, x: Array, y: Array, velocity: Array, gain: Array, spectra: Array) -> _Heard:
+def _moving(
+    scene: Scene, x: Array, y: Array, velocity: Array, gain: Array, spectra: Array
+) -> _Heard:
     street, across = scene.setting.street, y**2 + scene.setting.height**2
     x -= velocity * jnp.sqrt(x**2 + across) / SPEED_OF_SOUND  # Where it was when it sounded.
     square = x**2 + across
@@ -67,13 +69,12 @@ def _moving(scene: Scene, x: Array, y: Array, velocity: Array, gain: Array, spec
 
 def _vehicles(scene: Scene, time: Float[Array, "blocks frames"]) -> list[_Heard]:
     """The points of the vehicles that pass nearest in time, and one image of each in each wall."""
-    later = (scene.fleet.time < time.mean(1, keepdims=True)).sum(1, keepdims=True)
-    last = jnp.isfinite(scene.fleet.time).sum() - _NEAREST
-    chosen = jnp.minimum(later - _NEAREST // 2, last).clip(0) + np.arange(_NEAREST)
+    times = jnp.stack([scene.fleet.time, scene.fleet.crossing(scene.setting.street)])
+    chosen = jax.lax.top_k(-abs(times - time.mean(1)[:, None, None]).min(1), _NEAREST)[1]
     fleet, bodies = jax.tree.map(lambda x: x[chosen][:, None], (scene.fleet, scene.bodies))
     present = jnp.isfinite(fleet.time)
     since = time[..., None] - jnp.where(present, fleet.time, 0)
-    motion: Any = Motion(fleet.direction * fleet.speed / 3.6, 0, 0, 0, fleet.change)
+    motion = fleet.motion
     x, pace = motion.velocity * motion.progress(since), motion.pace(since)
     velocity, loudness = motion.velocity * pace, present * (0.15 + 0.85 * pace**2)
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from acoustic_jax.simulation.emission import OCTAVES
-from acoustic_jax.simulation.street import Draws, Setting, cos_turns
+from acoustic_jax.simulation.propagation import Motion
+from acoustic_jax.simulation.street import Draws, Setting, Street, cos_turns
 
 REACH = 10  # A vehicle is heard this many seconds before and after it passes.
 _ROOM = (6.0, 9.0, 15.0)  # The m of a lane that a vehicle of each category needs.
@@ -29,6 +30,15 @@ class Fleet(NamedTuple):
     speed: Float[Array, " vehicles"]
     distance: Float[Array, " vehicles"]
     change: Float[Array, " vehicles"]
+
+    @property
+    def motion(self) -> Any:
+        """Of their middles along the road, from their own `time`."""
+        return Motion(self.direction * self.speed / 3.6, 0, 0, 0, self.change)  # type: ignore[arg-type]
+
+    def crossing(self, street: Street) -> Array:
+        """When each is square to the array, which is all that a turned array can tell."""
+        return self.time + self.motion.arrival(-self.distance * jnp.tan(jnp.radians(street.yaw)))
 
 
 @functools.partial(jax.jit, static_argnames=("seconds", "max_rate"))
@@ -54,7 +64,14 @@ def draw_fleet(key: Array, setting: Setting, seconds: float, max_rate: float) ->
     free = (1 / rates - least.mean(1, keepdims=True)).clip(0.2) * -jnp.log(draw.uniform())
     time = jnp.cumsum(free + least, 1) - least[:, :1] - REACH
     time = jnp.where((time < seconds + REACH) & (directions != 0), time, jnp.inf)
-    fleet = time, category, directions, speed, lanes + draw.uniform(-0.4, 0.4), change
+    fleet = (
+        time,
+        category,
+        jnp.where(directions, directions, 1),
+        speed,
+        lanes + draw.uniform(-0.4, 0.4),
+        change,
+    )
     order = jnp.argsort(time.ravel())
     return Fleet(*(x.ravel()[order] for x in jnp.broadcast_arrays(*fleet)))
 

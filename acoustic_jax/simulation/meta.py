@@ -117,9 +117,19 @@ class Meta:
             )
         return points
 
+    def places_lanes(self) -> bool:
+        """Whether it says how far away the lanes are."""
+        lanes = self._get("geometry", "lanes")
+        first = lanes[0] if isinstance(lanes, list) and lanes else None
+        return self.has(*SITE_KEYS["distance"][:2]) or (
+            isinstance(first, dict) and "distance" in first
+        )
+
     def lanes(self) -> tuple[tuple[float, ...], tuple[int, ...]]:
         """The distance to each lane's centre, and its direction. By default `right` is nearer."""
-        listed = self._get("geometry", "lanes") if self.has("geometry", "lanes") else ["right", "left"]
+        listed = (
+            self._get("geometry", "lanes") if self.has("geometry", "lanes") else ["right", "left"]
+        )
         if not isinstance(listed, list) or not 0 < len(listed) <= MAX_LANES:
             raise UserError(f"{self.path}: geometry.lanes must be a list of 1 to {MAX_LANES} lanes")
         distances: list[float] = []

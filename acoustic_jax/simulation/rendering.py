@@ -37,7 +37,9 @@ def _faded(sound: Array) -> Array:
 
 @functools.partial(jax.jit, donate_argnums=0)
 def _add_source(sound: Array, source: Source, medium: Medium, microphones: Array) -> Array:
-    return sound + _faded(propagate(emit(source), source.motion, medium, microphones, sound.shape[1]))
+    return sound + _faded(
+        propagate(emit(source), source.motion, medium, microphones, sound.shape[1])
+    )
 
 
 def hear(sources: Iterable[Source], medium: Medium, microphones: np.ndarray, length: int) -> Sound:
@@ -85,7 +87,9 @@ class Simulator:
         street, microphones = self.site.street, self.site.positions
         if not street:
             return hear(sources, medium, microphones, _PASS_BY_LENGTH)
-        return np.asarray(_faded(hear_in_street(sources, street, medium, microphones, _PASS_BY_LENGTH)))
+        return np.asarray(
+            _faded(hear_in_street(sources, street, medium, microphones, _PASS_BY_LENGTH))
+        )
 
     def _passers(self, rng: np.random.Generator, seconds: float) -> Iterator[tuple[float, Sound]]:
         places = math.ceil(seconds * self.site.setting().street.passers_by / 30) + 1

@@ -122,12 +122,17 @@ def draw_bodies(key: Array, fleet: Fleet, urban: Array, variety: float = 1.0) ->
 
     spread = variety * jnp.where(urban, shared.uniform(1, 2), shared.uniform(0.7, 1.6))
     strays = jnp.stack(
-        [draw.normal(1.5, 8) + draw.normal(0.5, 1) * (_OCTAVE - 4) + draw.normal(1.5, 1) for _ in "ab"]
+        [
+            draw.normal(1.5, 8) + draw.normal(0.5, 1) * (_OCTAVE - 4) + draw.normal(1.5, 1)
+            for _ in "ab"
+        ]
     )
     surface = shared.normal(1.5, 8) + shared.normal(3) + shared.normal(0.8) * (_OCTAVE - 4)
     engines = shared.normal(1.5, 8) + shared.normal(3) + 8 * shared.chance(0.08)
     pulling = 5 * fleet.change[:, None].clip(0)
-    power += spread * (strays + draw.normal(1.5, 1)) + variety * jnp.stack([surface, engines])[:, None]
+    power += (
+        spread * (strays + draw.normal(1.5, 1)) + variety * jnp.stack([surface, engines])[:, None]
+    )
     rolling, propulsion = densities(power[0]), densities(power[1] + variety * pulling)
 
     builds = [BUILDS[category] for category in sorted(BUILDS)]
@@ -146,7 +151,9 @@ def draw_bodies(key: Array, fleet: Fleet, urban: Array, variety: float = 1.0) ->
     moved = draw.chance(variety * shared.uniform(-0.5, 0.7))  # Off the first axle, as in a bus.
     engine = jax.nn.one_hot(moved * (1 + draw.chance(0.5)), POINTS)
     low = MAIN_SHARE * rolling + (1 - MAIN_SHARE) * propulsion
-    spectra = axles[..., None] * low[:, None] + engine[..., None] * (rolling + propulsion - low)[:, None]
+    spectra = (
+        axles[..., None] * low[:, None] + engine[..., None] * (rolling + propulsion - low)[:, None]
+    )
     places = jnp.stack(jnp.broadcast_arrays(0.5, draw.uniform(-0.3, 0.1), -0.5), -1)
 
     rough = variety * jnp.where(urban, shared.uniform(0.3, 1.3), shared.uniform(-0.5, 0.7).clip(0))
@@ -184,7 +191,9 @@ def _draw_background(
     spectra += wind[:, None] * (BAND_CENTRES / BAND_CENTRES[0]) ** -3
 
     def wave(rate: Array) -> Array:
-        return sum(cos_turns(rate * x * time[:, None] + draw.uniform()) for x in (1, 0.41, 1.73)) / 2
+        return (
+            sum(cos_turns(rate * x * time[:, None] + draw.uniform()) for x in (1, 0.41, 1.73)) / 2
+        )
 
     swell = draw.uniform(0, jnp.where(diffuse, 4, 9)) * wave(draw.log_uniform(0.02, 0.3))
     # Words, barks and knocks switch on and off.
@@ -218,7 +227,9 @@ def _draw_recorder(key: Array, setting: Setting, urban: Array, time: Array) -> R
 
     def curve() -> Array:
         """Smooth over the cells, with a deviation of 1."""
-        waves = cos_turns(cell[:, None] * np.array([0.02, 0.045, 0.08, 0.15]) + draw.uniform(size=4))
+        waves = cos_turns(
+            cell[:, None] * np.array([0.02, 0.045, 0.08, 0.15]) + draw.uniform(size=4)
+        )
         return (waves * draw.normal(0.7, 4)).sum(-1)
 
     # A low sample rate or a lossy codec empties the highest bands.
@@ -226,8 +237,10 @@ def _draw_recorder(key: Array, setting: Setting, urban: Array, time: Array) -> R
     kept = 1 - cut * jax.nn.sigmoid(25 * (place - draw.uniform(0.55, 0.9)))
     octave = np.log2(BAND_CENTRES / 1000)
     gain = draw.normal(1.5, 8) @ _TO_BANDS + draw.normal(0.8) * octave + draw.uniform(-10, 10)
-    gain -= 40 * cut * (octave > 2.2) + draw.chance(0.3) * draw.uniform(0, 10) * (-2 - octave).clip(0)
-    coherence = (1 - rough * draw.uniform(0, 0.3)) * jnp.exp(
+    gain -= 40 * cut * (octave > 2.2) + draw.chance(0.3) * draw.uniform(0, 10) * (-2 - octave).clip(
+        0
+    )
+    coherence = (draw.uniform(0.88, 1) - rough * draw.uniform(0, 0.25)) * jnp.exp(
         rough * (0.25 * place**0.5 * curve() - draw.uniform(0, 1.3) * place**1.5)
     )
 

@@ -166,9 +166,10 @@ def draw_setting(key: Array, urban: Any) -> Setting:
     def either(built_up: Any, open_road: Any) -> Array:
         return jnp.where(urban, built_up, open_road)
 
-    plain = draw.chance(either(0.2, 0.65))  # One lane each way.
+    plain = draw.chance(either(0.15, 0.65))  # One lane each way.
     number = jnp.where(plain, 2, draw.uniform(1, either(MAX_LANES + 0.5, 5)).astype(int))
-    near = jnp.where(draw.chance(0.35), number, jnp.round(number / 2 + draw.uniform(-0.7, 0.7)))
+    one_way = draw.chance(either(0.5, 0.3))
+    near = jnp.where(one_way, number, jnp.round(number / 2 + draw.uniform(-0.7, 0.7)))
     near, side = jnp.where(plain, 1, near), jnp.where(draw.chance(0.5), 1, -1)
     median = draw.chance(0.3) * draw.uniform(0, 6) * ~plain
     lanes = either(draw.log_uniform(2, 18), draw.log_uniform(2.5, 16))
@@ -183,7 +184,9 @@ def draw_setting(key: Array, urban: Any) -> Setting:
         headway=either(draw.uniform(0.8, 1.6), draw.uniform(0.9, 2.4)),
         stopping=draw.chance(either(0.35, 0.08)) * draw.uniform(0.1, 0.9),
         commercial=either(draw.uniform(0, 0.22), draw.uniform(0.05, 0.38)),
-        yaw=jnp.clip(draw.normal(either(15, jnp.where(draw.chance(0.35), 20, 3))), -50, 50),
+        yaw=jnp.clip(
+            draw.normal(jnp.where(draw.chance(0.3), either(40, 22), either(12, 3))), -70, 70
+        ),
         scale=jnp.exp(draw.normal(jnp.where(draw.chance(0.12), 0.22, either(0.06, 0.025)))),
         head=draw.chance(either(0.6, 0.05)).astype(float),
         facade=lanes[number - 1] + draw.uniform(2.5, 14),

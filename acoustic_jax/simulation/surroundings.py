@@ -58,7 +58,9 @@ def _arrive(
         y, gain = street.images(motion.y)[image]
         motion = motion._replace(y=y)
     distance = jnp.sqrt(x**2 + motion.y**2 + microphones[:, 2].mean() ** 2)
-    ears = _round_head(street, _along_array(street, microphones), street.cosine(x, motion.y, distance))
+    ears = _round_head(
+        street, _along_array(street, microphones), street.cosine(x, motion.y, distance)
+    )
 
     def hear(spectra: Array, point: Array) -> Array:
         return propagate(spectra, motion, medium, point[None], length)[0]
@@ -90,7 +92,9 @@ def hear_in_street(
     sound, power = jnp.zeros((len(microphones), length)), jnp.zeros(())
     for source in sources:
         direct, diffuse = _arrive(source, street, medium, microphones, length, None)
-        sound += direct + sum(_arrive(source, street, medium, microphones, length, k)[0] for k in walls)
+        sound += direct + sum(
+            _arrive(source, street, medium, microphones, length, k)[0] for k in walls
+        )
         power += diffuse
     if street.reverberation:
         sound += _reverberate(power, street, microphones, sources[0].seed ^ 1, length)
@@ -100,7 +104,9 @@ def hear_in_street(
 def compressed(samples: Int16[np.ndarray, "channels time"], level: float) -> np.ndarray:
     """After Ogg Vorbis has coded them, at a compression level from 0 to 1."""
     options = {"format": "OGG", "compression_level": level}
-    with soundfile.SoundFile(file := io.BytesIO(), "w", SAMPLE_RATE, len(samples), **options) as ogg:
+    with soundfile.SoundFile(
+        file := io.BytesIO(), "w", SAMPLE_RATE, len(samples), **options
+    ) as ogg:
         for start in range(0, samples.shape[1], SAMPLE_RATE):  # A long write overflows its stack.
             ogg.write(samples[:, start : start + SAMPLE_RATE].T)
     file.seek(0)

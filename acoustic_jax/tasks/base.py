@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from acoustic_jax.data.corpus import Clip, Corpus
 from acoustic_jax.data.events import Event, event_rows
+from acoustic_jax.data.inspection import Inspection
 from acoustic_jax.data.tables import canonical, write_table
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.tasks.vehicles import Count
@@ -23,6 +24,9 @@ class Prediction(NamedTuple):
     """One recording's name, its length in seconds, and a count or probability for each class.
 
     A counter that finds vehicles also gives counts with intervals: the `total`, and each minute's.
+    Where the road is known, it gives the `speeds` of the `events` in km/h. `notes` say what was
+    corrected in a recording, or is in doubt. `faults` say why it, or a part of it, has no counts;
+    its `scores` are then NaN.
     """
 
     name: str
@@ -31,6 +35,9 @@ class Prediction(NamedTuple):
     events: tuple[Event, ...] = ()
     total: Count | None = None
     minutes: tuple[Count, ...] = ()
+    speeds: tuple[float, ...] = ()
+    notes: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()
 
 
 class Window(NamedTuple):
@@ -39,6 +46,7 @@ class Window(NamedTuple):
     scores: Float[np.ndarray, " classes"]
     frames: Float[np.ndarray, "frames classes ..."] | None
     edges: Float[np.ndarray, " frames+1"]
+    inspection: Inspection | None = None  # Of a microphone array.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +117,10 @@ class Task(abc.ABC):
     def exported_scores(self, scores: Array, frames: Array | None, edges: np.ndarray) -> Array:
         """In JAX: the scores that `decode` gives a recording of one window."""
         return scores
+
+    def exported_frames(self, frames: Array) -> Array:
+        """What an exported model returns of `frame_scores`."""
+        return frames
 
     def evaluate(
         self, predictions: Sequence[Prediction], clips: Sequence[Clip], targets: np.ndarray

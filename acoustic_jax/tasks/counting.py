@@ -1,6 +1,8 @@
 """Counting vehicles by type and direction."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,14 +21,54 @@ from acoustic_jax.metrics.counting import counting_metrics
 from acoustic_jax.models.layers import frame_mask
 from acoustic_jax.sharding import everywhere
 from acoustic_jax.tasks.base import Outputs, Prediction, Task, Window
+from acoustic_jax.tasks.speeds import Road
 from acoustic_jax.tasks.timing import timed_losses
 from acoustic_jax.tasks.vehicles import NORMAL_DEVIATIONS, Track, calibrate, count_variance
 
+_LEAST_SILENCE = 1.0  # s. Less is not worth a note.
 
-def _track(windows: Iterable[Window]) -> Track:
-    _, frames, edges = zip(*windows, strict=True)
-    rates, variances = np.moveaxis(np.concatenate(frames), -1, 0)
-    return Track(rates, variances, np.concatenate([edges[0][:1], *(x[1:] for x in edges)]))
+
+def _track(windows: Sequence[Window]) -> Track:
+    _, frames, edges, inspections = zip(*windows, strict=True)
+    rates, variances = np.moveaxis(np.concatenate(frames), -1, 0)[:2]
+    flags = [np.broadcast_arrays(x.silent, bool(x.doubt), bool(x.fault)) for x in inspections if x]
+    times = np.concatenate([edges[0][:1], *(x[1:] for x in edges)])
+    return Track(rates, variances, times, *(np.concatenate(x) for x in zip(*flags, strict=True)))
+
+
+def _remarks(windows: Sequence[Window], track: Track) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """A recording's notes and faults. Those that hold for only a part of it say where."""
+    notes: dict[str, list[Window]] = {}
+    faults: dict[str, list[Window]] = {}
+    for window in windows:
+        if (found := window.inspection) and found.fault:
+            faults.setdefault(f"not counted: {found.fault}", []).append(window)
+        elif found:
+            for note in (
+                *found.corrections,
+                *[f"counts may be too low: {found.doubt}"] * bool(found.doubt),
+            ):
+                notes.setdefault(note, []).append(window)
+    silence = np.sum(np.diff(track.edges) * track.silent)
+    if np.all(track.silent):
+        faults["not counted: it is digital silence"] = list(windows)
+    elif silence > _LEAST_SILENCE:
+        notes[f"{silence:.0f} s are digital silence, in which nothing is counted"] = list(windows)
+
+    def placed(remarks: Mapping[str, Sequence[Window]]) -> tuple[str, ...]:
+        return tuple(
+            text
+            if len(own) == len(windows)
+            else f"{text} (between {own[0].edges[0]:.0f} and {own[-1].edges[-1]:.0f} s)"
+            for text, own in remarks.items()
+        )
+
+    return placed(notes), placed(faults)
+
+
+def _cells(values: Iterable[Any], known: Iterable[float]) -> list[str]:
+    """Empty where nothing was counted."""
+    return ["" if math.isnan(x) else str(value) for value, x in zip(values, known, strict=True)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +77,7 @@ class Counting(Task):
 
     Attributes:
       deviations: half the width of a count's interval. Nothing that is compiled reads it.
+      road: if it is known, vehicles get speeds. Nothing that is compiled reads that either.
     """
 
     matching_weight: float
@@ -43,6 +86,7 @@ class Counting(Task):
     time_weight: float = 1.0
     motion_weight: float = 1.0
     deviations: float = dataclasses.field(default=NORMAL_DEVIATIONS, compare=False)
+    road: Road | None = dataclasses.field(default=None, compare=False)
 
     read_corpus = staticmethod(read_site)
 
@@ -56,8 +100,8 @@ class Counting(Task):
             parts["matching"] = jax.vmap(matching_loss, 1)(rows[0], rows[1], rows[2] > 0).mean()
         if self.likelihood_weight:  # Student's t with 4 degrees of freedom forgives a wrong label.
             variance = count_variance(counts, outputs["variances"].sum(1))
-            surprise = 0.5 * jnp.log(variance) + 2.5 * jnp.log1p(squares / (4 * variance))
-            parts["likelihood"] = masked_mean(surprise.mean(1), mask)
+            log_loss = 0.5 * jnp.log(variance) + 2.5 * jnp.log1p(squares / (4 * variance))
+            parts["likelihood"] = masked_mean(log_loss.mean(1), mask)
         return {"loss": self._weighted(parts)} | (parts if len(parts) > 1 else {})
 
     def timed_losses(self, outputs: Outputs, events: Array, frames: Array) -> dict[str, Array]:
@@ -79,7 +123,13 @@ class Counting(Task):
     def frame_scores(self, outputs: Outputs) -> Array | None:
         if not self.finds_events(outputs):
             return None
-        return jnp.stack([outputs["rates"], outputs["variances"]], -1)
+        scores = jnp.stack([outputs["rates"], outputs["variances"]], -1)
+        if "motion" not in outputs:
+            return scores
+        return jnp.concatenate([scores, jnp.tile(outputs["motion"], (2, 1))], -1)  # For each type.
+
+    def exported_frames(self, frames: Array) -> Array:
+        return frames[..., :2]
 
     def window_seconds(self, clip_seconds: float) -> float:
         return clip_seconds
@@ -93,8 +143,14 @@ class Counting(Task):
             return super().decode(name, windows)
         track = _track(windows)
         total = track.between(0, track.edges[-1], self.deviations)
-        minutes = track.minutes(self.deviations)
-        return Prediction(name, total.end, total.expected, track.pass_bys(), total, minutes)
+        minutes, events = track.minutes(self.deviations), track.pass_bys()
+        speeds, motion = [], np.concatenate([window.frames for window in windows])[..., 2:]
+        if self.road and events and motion.size:
+            frames = track.edges[1:-1].searchsorted([event.onset for event in events])
+            directions = np.array([self.classes.index(event.label) % 2 for event in events])
+            speeds = self.road.speeds(directions, motion[frames, directions]).tolist()
+        found = events, total, minutes, tuple(speeds), *_remarks(windows, track)
+        return Prediction(name, total.end, total.expected, *found)
 
     def metrics(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         return counting_metrics(scores, targets, self.classes)
@@ -102,9 +158,14 @@ class Counting(Task):
     def event_metrics(
         self, predictions: Sequence[Prediction], clips: Sequence[Clip]
     ) -> dict[str, Any]:
-        if not (intervals := [(p.total.low, p.total.high) for p in predictions if p.total]):
+        counted = [
+            (p.total, clip)
+            for p, clip in zip(predictions, clips, strict=True)
+            if p.total and not p.faults
+        ]
+        if not (intervals := [(total.low, total.high) for total, _ in counted]):
             return {}
-        (low, high), true = np.stack(intervals, 1), np.array([clip.target for clip in clips])
+        (low, high), true = np.stack(intervals, 1), np.array([clip.target for _, clip in counted])
         columns = {"coverage": (low <= true) & (true <= high), "interval_width": high - low}
         return {
             name: dict(zip(self.classes, values.mean(0).tolist(), strict=True))
@@ -122,21 +183,35 @@ class Counting(Task):
         return dataclasses.replace(self, deviations=tuning["deviations"])
 
     def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
-        rows = [(path_cell(p.name), *map(str, p.scores)) for p in predictions]
+        rows = [(path_cell(p.name), *_cells(p.scores, p.scores)) for p in predictions]
         write_table(path, [("path", *self.classes), *rows])
 
     def write_events(self, path: Path, predictions: Iterable[Prediction]) -> None:
         rows = [
-            (path_cell(p.name), f"{time:.2f}", label, *label.split("_"))
+            (
+                path_cell(p.name),
+                f"{time:.2f}",
+                label,
+                *label.split("_"),
+                *_cells([f"{speed:.1f}"], [speed]),
+            )
             for p in predictions
-            for time, _, label in p.events
+            for (time, _, label), speed in itertools.zip_longest(
+                p.events, p.speeds, fillvalue=math.nan
+            )
         ]
-        write_table(path, [("path", "time", "label", "class", "direction"), *rows])
+        rows.insert(0, ("path", "time", "label", "class", "direction", "speed"))
+        write_table(path, rows if self.road else (row[:-1] for row in rows))
 
     def write_minutes(self, path: Path, predictions: Iterable[Prediction]) -> None:
         ends = [f"{label}_{end}" for end in ("low", "high") for label in self.classes]
         rows = [
-            (path_cell(p.name), f"{start:.2f}", f"{end:.2f}", *map(str, expected), *low, *high)
+            (
+                path_cell(p.name),
+                f"{start:.2f}",
+                f"{end:.2f}",
+                *_cells([*expected, *low, *high], np.tile(expected, 3)),
+            )
             for p in predictions
             for start, end, expected, low, high in p.minutes
         ]

@@ -32,7 +32,11 @@ class System:
 
     @classmethod
     def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "System":
-        reverse = "mirror" in config.data and config.data.mirror == "channels"
+        mirror = config.data.mirror if "mirror" in config.data else "no"
+        # A counter that fits any array treats both directions alike, so the two remedies are one.
+        reverse = mirror == "channels" or (
+            mirror == "labels" and "coherence" in config.features.names
+        )
         config = completed(config)
         augment = config.augment.to_dict() if "augment" in config else {}
         for key in augment.keys() & {"gain", "equaliser"} if is_simulated(config) else ():

@@ -11,16 +11,18 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from acoustic_jax.checks import Dataset, check_dataset
-from acoustic_jax.config import is_simulated
+from acoustic_jax.config import draws_streets, is_simulated
 from acoustic_jax.data.batch import Batch, Record, padded_rows
 from acoustic_jax.data.builders import prepare, version_of
 from acoustic_jax.data.corpus import Clip, digest
 from acoustic_jax.data.pipeline import Batcher
 from acoustic_jax.data.sampling import FrameBatcher, balanced
+from acoustic_jax.data.site import LABELS
 from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.geometry import with_array
 from acoustic_jax.sharding import own_devices
 from acoustic_jax.simulation.stream import Stream
+from acoustic_jax.simulation.streets import Streets
 from acoustic_jax.tasks.system import System
 from acoustic_jax.training.cluster import on_leader
 from acoustic_jax.training.mirror import find_mirror
@@ -34,10 +36,11 @@ class Data:
     """A run's clips.
 
     Attributes:
-      train: each training clip once, or the first epoch's if they are simulated.
+      train: each training clip once, or the first epoch's if they are simulated. For streets,
+        which are never kept, the validation clips stand in.
       epoch: gives an epoch's clips, always as many.
       run: its config has the fold, the array and `data.mirror` decided.
-      frames: makes the training batches instead of `batcher`, with `train.frame_batches`.
+      maker: makes the training batches instead of `batcher`: of frames, or of streets.
     """
 
     train: Sequence[Record]
@@ -45,21 +48,30 @@ class Data:
     val: Sequence[Record]
     batcher: Batcher
     run: Run
-    frames: FrameBatcher | None = None
+    maker: FrameBatcher | Streets | None = None
 
     @functools.cached_property
     def steps(self) -> int:
         """In an epoch."""
-        return self.frames.steps if self.frames else self.batcher.steps(self.epoch(0))
+        return self.maker.steps if self.maker else self.batcher.steps(self.epoch(0))
+
+    @property
+    def description(self) -> str:
+        if isinstance(self.maker, Streets):
+            return f"{self.steps * self.maker.batch_size} simulated streets an epoch"
+        simulated = is_simulated(self.run.config)
+        return f"{len(self.train)} {'simulated clips an epoch' if simulated else 'clips'}"
 
     def training_batches(self, start: int) -> AbstractContextManager[Iterator[Batch]]:
-        config, batcher = self.run.config, self.frames or self.batcher
+        config, batcher = self.run.config, self.maker or self.batcher
         return batcher.batches(
             self.epoch, seed=config.seed, epochs=config.train.epochs, start=start
         )
 
 
 def load_data(config: ConfigDict, mesh: Mesh) -> Data:
+    if draws_streets(config):
+        return _streets(config, mesh)
     return _simulated(config, mesh) if is_simulated(config) else _recorded(config, mesh)
 
 
@@ -72,6 +84,15 @@ def _batcher(
 ) -> Batcher:
     size = min(config.train.batch_size, len(train))
     return Batcher.fit([*train, *val], size, mesh.size, frontend, own_devices(mesh))
+
+
+def _streets(config: ConfigDict, mesh: Mesh) -> Data:
+    config.data.mirror = config.data.mirror.replace("auto", "no")
+    frontend = System.from_config(config, LABELS).frontend
+    streets = Streets.from_config(config, frontend, mesh)
+    val = streets.validation(config.data.simulation.val_clips)
+    batcher = _batcher(config, mesh, val, val, frontend)
+    return Data(val, lambda _: (), val, batcher, Run(config, LABELS, streets.length), streets)
 
 
 def _simulated(config: ConfigDict, mesh: Mesh) -> Data:

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from acoustic_jax import checkpoints
 from acoustic_jax.checkpoints import Checkpoint, Pause, best_of
 from acoustic_jax.checks import check_dataset
-from acoustic_jax.config import is_simulated, resolve
+from acoustic_jax.config import draws_streets, is_simulated, resolve
 from acoustic_jax.data.batch import Batch
 from acoustic_jax.data.corpus import NO_FOLD, default_fold
 from acoustic_jax.errors import Interrupted, UserError
@@ -79,9 +79,8 @@ def train_and_evaluate(
         state = _starting_state(store, progress, learner, data, mesh)
         on_leader(lambda: store.begin(data.run, progress.saved))
         log.info(
-            "Training on %d %s, validating on %d%s; learning rate %g; %d %s device(s).",
-            len(data.train),
-            "simulated clips an epoch" if is_simulated(config) else "clips",
+            "Training on %s, validating on %d%s; learning rate %g; %d %s device(s).",
+            data.description,
             len(data.val),
             "" if config.data.fold in (None, NO_FOLD) else f", holding out fold {config.data.fold}",
             *(config.optimizer.learning_rate, mesh.size, mesh.devices.flat[0].platform),
@@ -97,7 +96,8 @@ def train_and_evaluate(
 def _first_look(store: Store, config: ConfigDict) -> Progress:
     """What can be said at once, before the audio is read."""
     root = Path(config.data.root)
-    if config.data.fold is None and root.is_dir() and not is_simulated(config):
+    recorded = not (is_simulated(config) or draws_streets(config))
+    if config.data.fold is None and root.is_dir() and recorded:
         try:
             config.data.fold = default_fold(read_corpus(config.task, root), None)
         except UserError:

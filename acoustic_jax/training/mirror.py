@@ -43,9 +43,10 @@ def find_mirror(config: ConfigDict, clips: Sequence[Clip]) -> str:
     lengths, read = predictor.open([root / name for name in names])
 
     def balance(reverse: bool) -> np.ndarray:
-        order = -1 if reverse != frontend.reverse_channels else 1
-        predictions = predictor.decode(names, lengths, lambda *span: read(*span)[::order])
-        return np.array([prediction.scores for prediction in predictions]) @ _LEFT_MINUS_RIGHT
+        turned = dataclasses.replace(frontend, reverse_channels=reverse)
+        predictor.system = dataclasses.replace(predictor.system, frontend=turned)
+        scores = [prediction.scores for prediction in predictor.decode(names, lengths, read)]
+        return np.nan_to_num(scores) @ _LEFT_MINUS_RIGHT
 
     def agreement(predicted: np.ndarray) -> tuple[float, float]:
         if len(true) < 3 or not np.ptp(true) or not np.ptp(predicted):
@@ -53,7 +54,8 @@ def find_mirror(config: ConfigDict, clips: Sequence[Clip]) -> str:
         result = pearsonr(predicted, true)
         return result.statistic, result.pvalue
 
-    plain, reversed_ = balance(False), balance(True)
+    plain = balance(False)
+    reversed_ = -plain if frontend.fits_any_array else balance(True)
     # The difference is what the model takes from the order of channels, and not from loudness.
     correlation, chance = agreement(plain - reversed_)
     if chance > _SIGNIFICANCE:

@@ -1,10 +1,23 @@
 """Optimisers and schedules, from a config's `optimizer` section."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
 from acoustic_jax.errors import choose
+
+_ADAM_UPDATE_SIZE = 0.2  # Muon's updates are scaled to this, so that Adam's rates suit it too.
+_MAX_HEAD_OUTPUTS = 4
+
+
+def _as_matrix(x: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
+    """How Muon reads a kernel. Biases, norms and heads are left to Adam."""
+    if x.ndim < 2 or x.shape[-1] <= _MAX_HEAD_OUTPUTS:
+        return None
+    return optax.contrib.MuonDimensionNumbers(tuple(range(x.ndim - 1)), x.ndim - 1)
 
 
 def make_schedule(config: ConfigDict, steps: int) -> optax.Schedule:
@@ -27,6 +40,12 @@ def make_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformati
         "sgd": optax.chain(decay, optax.sgd(schedule, config.momentum)),
         "adam": optax.chain(decay, optax.adam(schedule, config.momentum)),
         "adamw": optax.adamw(schedule, config.momentum, weight_decay=config.weight_decay),
+        "muon": optax.contrib.muon(
+            schedule,
+            weight_decay=config.weight_decay,
+            muon_weight_dimension_numbers=functools.partial(jax.tree.map, _as_matrix),
+            consistent_rms=_ADAM_UPDATE_SIZE,
+        ),
     }
     optimizer = choose(optimizers, config.name, "optimizer.name")
     if "max_gradient" in config:

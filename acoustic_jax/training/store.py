@@ -13,7 +13,7 @@ from acoustic_jax import workdir as layout
 from acoustic_jax.checkpoints import Checkpoint, Pause
 from acoustic_jax.config import as_config, flatten
 from acoustic_jax.errors import UserError, named_failure
-from acoustic_jax.files import Place, absolute, sweep
+from acoustic_jax.files import Place, absolute, is_pretrained, sweep
 from acoustic_jax.geometry import leaves_array_open
 from acoustic_jax.training.logs import MetricsLog
 from acoustic_jax.training.steps import State
@@ -63,6 +63,8 @@ class Store(contextlib.ExitStack):
 
     def __init__(self, workdir: Place) -> None:
         super().__init__()
+        if is_pretrained(workdir):
+            raise UserError(f"{workdir}: cannot be trained in; name a new folder, with init_from")
         self.name = absolute(workdir)
         self._saving: Future[None] | None = None
 

@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 from acoustic_jax.data.site import OPPOSITES
 from acoustic_jax.data.tables import canonical
 from acoustic_jax.errors import UserError, listing
+from acoustic_jax.files import is_pretrained
 from acoustic_jax.inference import Predictor
 from acoustic_jax.tasks.system import System, Variables
 from acoustic_jax.training.steps import Learner, matches
@@ -28,8 +29,15 @@ def transfer(config: ConfigDict, system: System, fresh: Variables) -> Variables:
     wanted = [path for path in variables if not (new_heads and path[1].endswith("head"))]
     if unfit := [p for p in wanted if p not in trained or trained[p].shape != variables[p].shape]:
         names = listing(dict.fromkeys("/".join(path[1:-1]) for path in unfit), 5)
-        raise UserError(f"init_from {source} is another model; these layers do not fit: {names}")
-    if "mirror" in config.data and config.data.mirror == "labels":
+        hint = "; set init_from to another run, or to nothing" * is_pretrained(source)
+        raise UserError(
+            f"init_from {source} is another model; these layers do not fit: {names}{hint}"
+        )
+    if (
+        "mirror" in config.data
+        and config.data.mirror == "labels"
+        and not system.frontend.fits_any_array
+    ):
         heads = [path for path in wanted if path[1].endswith("head")]
         trained |= {path: trained[path][..., list(OPPOSITES)] for path in heads}
     return unflatten_dict(variables | {path: trained[path] for path in wanted})

@@ -1,0 +1,258 @@
+"""Checking that a recording's channels are the stated array, so that no fault looks like no traffic.
+
+The evidence is each pair's GCC-PHAT in some short blocks, half of them the loudest.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Real
+
+from acoustic_jax.errors import listing
+from acoustic_jax.features.coherence import road_pairs
+from acoustic_jax.features.frontend import Frontend
+from acoustic_jax.features.spatial import SPEED_OF_SOUND
+
+_FRAME = 1024
+_BLOCK = 2 * _FRAME  # Three frames that overlap by half.
+_BLOCKS = 80
+_OVERSAMPLE = 2
+_BAND = 200.0, 5000.0  # Hz, in which delays are measured.
+_SILENT = 1e-12  # The mean square of the differences between samples, at a full scale of 1.
+_HISS = 10 ** (-55 / 10)  # Unrelated channels that are quieter hold only a recorder's own noise.
+_WIDE = 0.4  # m. Microphones this far apart share little of a quiet street's sound.
+_DEAD_DB = 25.0  # How far below the others an unplugged microphone is.
+_SWELL_DB = 6.0  # Passing traffic changes the level by more than this.
+_CLEAR = 5.5  # A peak of the GCC-PHAT that stands this many deviations high is a source.
+_FEW = 6  # Blocks that may agree by chance.
+_COPY = 0.93  # Real microphones never agree this well in phase at all frequencies.
+_IN_PHASE = 0.17  # At a spacing under this many wavelengths, sound from anywhere is in phase.
+_TOO_WIDE, _TOO_NARROW = 1.6, 0.45  # Delays, over those of the stated spacing.
+_MISFIT = 0.18  # The share of the delays that no plane wave across the stated array explains.
+_LONG_ENOUGH = 25.0  # s, to be sure that the largest delay has been heard.
+_DROPOUT, _DROPOUT_DB = 2.0, 40.0  # A channel that falls this far for this many s has cut out.
+
+
+class Inspection(NamedTuple):
+    """What a stretch of a recording shows of its array.
+
+    Attributes:
+      gains: multiplying the channels by these corrects what can be corrected.
+      silent: for each block of the recording, whether it is digital silence.
+      corrections: what `gains` does, in words.
+      doubt: why the counts may be too low, although the array may be sound.
+      fault: why nothing can be counted.
+    """
+
+    gains: Float[np.ndarray, " channels"]
+    silent: Bool[np.ndarray, " blocks"]
+    corrections: tuple[str, ...] = ()
+    doubt: str = ""
+    fault: str = ""
+
+    def corrected(self, samples: Real[np.ndarray, "channels time"]) -> np.ndarray:
+        if (self.gains == 1).all():
+            return samples
+        if samples.dtype.kind == "i":  # The lowest integer has no negative.
+            samples = np.maximum(samples, -np.iinfo(samples.dtype).max)
+        return samples * self.gains.astype(samples.dtype)[:, None]
+
+    def at(self, samples: np.ndarray) -> "Inspection":
+        """With `silent` for each of these sample numbers, in place of each block."""
+        blocks = np.minimum(samples // _BLOCK, len(self.silent) - 1).astype(int)
+        return self._replace(silent=self.silent[blocks])
+
+
+class _Pairs:
+    """The phases and delays between every two channels, as `[blocks, channels, channels, ...]`."""
+
+    def __init__(
+        self, blocks: Float[np.ndarray, "channels blocks time"], rate: int, points: np.ndarray
+    ):
+        from scipy import fft  # Slow to import, and faster than NumPy's in single precision.
+
+        frames = np.lib.stride_tricks.sliding_window_view(blocks, _FRAME, -1)[:, :, :: _FRAME // 2]
+        spectra = fft.rfft(frames * np.hanning(_FRAME).astype(np.float32))
+        self.hertz, self.rate, self.points = fft.rfftfreq(_FRAME, 1 / rate), rate, points
+        magnitudes, tyres = abs(spectra) + 1e-15, (self.hertz > 600) & (self.hertz < 2000)
+        self.levels = 10 * np.log10(np.square(magnitudes[..., tyres]).mean((2, 3)))
+        spectra /= magnitudes
+        self.spacing = np.linalg.norm(points[:, None] - points, axis=-1)
+        size, in_band = len(points), (self.hertz > _BAND[0]) & (self.hertz < _BAND[1])
+        self.mean = np.zeros((size, size, len(self.hertz)))
+        # Of the highest peak and of the deepest: the lag in samples, and the height in deviations.
+        self.lags, self.heights = np.zeros((2, 2, blocks.shape[1], size, size))
+        for i, j in itertools.combinations(range(size), 2):
+            phases = (spectra[i] * spectra[j].conj()).mean(1)
+            self.mean[i, j] = self.mean[j, i] = phases.real.mean(0)
+            gcc = fft.irfft(phases * in_band, _OVERSAMPLE * _FRAME)
+            deviation, rows = gcc.std(1) + 1e-30, np.arange(len(gcc))
+            for side, signed in enumerate((gcc, -gcc)):
+                peak = signed.argmax(1)
+                before, top, after = (signed[rows, (peak + k) % gcc.shape[1]] for k in (-1, 0, 1))
+                peak = peak + (after - before) / (2 * (2 * top - before - after) + 1e-30)
+                lag = (peak / _OVERSAMPLE + _FRAME / 2) % _FRAME - _FRAME / 2
+                self.lags[side, :, i, j], self.lags[side, :, j, i] = lag, -lag
+                self.heights[side, :, i, j] = self.heights[side, :, j, i] = top / deviation
+
+    def between(self, low: np.ndarray | float, high: np.ndarray | float) -> np.ndarray:
+        """Each pair's mean cosine of the phase, between two frequencies of its own."""
+        low, high = (np.broadcast_to(x, self.spacing.shape)[..., None] for x in (low, high))
+        chosen = (self.hertz >= low) & (self.hertz <= high)
+        return (self.mean * chosen).sum(-1) / np.maximum(chosen.sum(-1), 1)
+
+    def hertz_at(self, wavelengths: float) -> np.ndarray:
+        return wavelengths * SPEED_OF_SOUND / np.maximum(self.spacing, 1e-3)
+
+    @property
+    def polarity(self) -> np.ndarray:
+        """Above 0 for a pair that is in phase. Low frequencies tell, and so do the peaks' signs."""
+        clear = self.heights.max(0) > _CLEAR
+        votes = (np.sign(self.heights[0] - self.heights[1]) * clear).sum(0) / (clear.sum(0) + _FEW)
+        return self.between(30, self.hertz_at(_IN_PHASE).clip(50, 400)) + 0.2 * votes
+
+    @property
+    def related(self) -> np.ndarray:
+        """Whether a pair hears anything in common."""
+        clear = (self.heights.max(0) > _CLEAR).sum(0)
+        chance = 1.5 / np.sqrt(len(self.lags[0]))  # Four deviations, for the fewest bins.
+        return (clear >= min(_FEW, len(self.lags[0])) / 2) | (abs(self.polarity) > chance)
+
+
+def _names(channels: np.ndarray) -> str:
+    numbers = np.flatnonzero(channels)
+    return f"channel{'s' * (len(numbers) > 1)} {listing(numbers)}"
+
+
+def _unrelated(pairs: _Pairs, loudness: float) -> tuple[str, str]:
+    """The doubt and the fault, when no two channels hear the same sound."""
+    low, middle, high = np.quantile(pairs.levels, [0.1, 0.5, 0.9], axis=1)
+    if (weak := middle < middle.max() - _DEAD_DB).any():
+        return "", f"{_names(weak)}: no sound, which leaves no pair of microphones"
+    cause = "its channels have no sound in common"
+    if (high - low).max() > _SWELL_DB:
+        return "", f"{cause}; are they from one recorder, and in step?"
+    if loudness < _HISS and pairs.spacing[pairs.spacing > 0].min() < _WIDE:
+        return "", f"{cause}, only faint noise; were the microphones connected?"
+    return f"{cause}, as when wind or rain on the microphones hides all else", ""
+
+
+def _geometry(pairs: _Pairs, gains: np.ndarray, seconds: float) -> tuple[str, str]:
+    """The doubt and the fault, from the delays between the channels that are left."""
+    inverted, used = np.outer(gains, gains) < 0, np.triu(np.outer(gains, gains) != 0, 1)
+    lags, heights = (np.where(inverted, x[1], x[0]) for x in (pairs.lags, pairs.heights))
+    clear, limit = (heights > _CLEAR) & used, pairs.spacing / SPEED_OF_SOUND * pairs.rate
+
+    def true_spacing(i: int, j: int) -> str:
+        reach = np.quantile(abs(lags[clear[:, i, j], i, j]), 0.9) / pairs.rate * SPEED_OF_SOUND
+        return (
+            f"the delays between channels {i} and {j} are those of microphones {reach:.2f} m "
+            f"apart, not {pairs.spacing[i, j]:.2f} m"
+        )
+
+    beyond = (clear & (abs(lags) > _TOO_WIDE * limit + 0.5)).sum(0)
+    excess = np.where(beyond >= _FEW, beyond / np.maximum(clear.sum(0), 1), 0)
+    if excess.max() > 0.3:
+        cause = true_spacing(*divmod(int(excess.argmax()), len(gains)))
+        return "", f"{cause}; check their positions and order, and that they are in step"
+
+    live = np.flatnonzero(gains)
+    between = lags[clear.sum((1, 2)) == used.sum()][:, live][:, :, live]
+    arrivals, points = between.mean(2), pairs.points[live] - pairs.points[live].mean(0)
+    one_source = abs(between - arrivals[..., None] + arrivals[:, None]).max((1, 2), initial=0) < 0.5
+    size = np.linalg.norm(arrivals, axis=1)
+    arrivals = arrivals[one_source & (size > max(0.5, 0.3 * limit[used].max()))]
+    misfit = np.linalg.norm(arrivals - arrivals @ points @ np.linalg.pinv(points, 1e-3), axis=1)
+    if len(misfit) >= _FEW and np.median(misfit / np.linalg.norm(arrivals, axis=1)) > _MISFIT:
+        return "", "the delays between its channels do not fit the array; check their order"
+
+    along = abs(pairs.points[:, None, 0] - pairs.points[:, 0])
+    i, j = divmod(int((along * used).argmax()), len(gains))
+    heard = lags[clear[:, i, j], i, j]
+    # Half a wavelength apart, a street's sound is out of phase unless it comes from straight ahead.
+    alike = pairs.between(pairs.hertz_at(0.35), pairs.hertz_at(0.65))[i, j] * gains[i] * gains[j]
+    if (
+        len(heard) < _FEW
+        or alike < 0.3
+        or np.quantile(abs(heard), 0.95) > _TOO_NARROW * limit[i, j]
+    ):
+        return "", ""
+    if np.ptp(np.quantile(heard, [0.1, 0.9])) < 0.5:
+        return (
+            "all of its sound comes from straight ahead, as if the microphones were in one place",
+            "",
+        )
+    cause = f"{true_spacing(i, j)}; check their positions"
+    return ("", cause) if seconds >= _LONG_ENOUGH else (cause, "")
+
+
+def inspect_array(samples: Real[np.ndarray, "channels time"], frontend: Frontend) -> Inspection:
+    """For a frontend that has `positions`.
+
+    One that does not fit any array has learned its own as it was, with any inverted or misplaced
+    microphone. For it, those are only grounds for doubt.
+    """
+    (channels, length), rate, microphones = (
+        samples.shape,
+        frontend.sample_rate,
+        frontend.microphones,
+    )
+    needed = list(itertools.combinations(range(channels), 2))
+    if frontend.fits_any_array:
+        needed = [pair[:2] for pair in road_pairs(microphones)]
+    scale = np.float32(1 / np.iinfo(samples.dtype).max if samples.dtype.kind == "i" else 1)
+    if length < _BLOCK:
+        samples = np.pad(samples, [(0, 0), (0, _BLOCK - length)], "edge")
+    blocks = samples[:, : max(length, _BLOCK) // _BLOCK * _BLOCK].reshape(channels, -1, _BLOCK)
+    # Differences ignore an offset and most of the wind. A part of each block is enough.
+    power = np.square(np.diff(blocks[..., : _BLOCK // 8] * scale)).mean(-1)
+    for channel, block in np.argwhere(power < _SILENT):
+        power[channel, block] = np.square(np.diff(blocks[channel, block] * scale)).mean()
+    gains, silent = np.ones(channels), power.max(0) < _SILENT
+    if silent.all():
+        return Inspection(gains, silent)
+    sounding = np.flatnonzero(~silent)
+    spread = sounding[np.linspace(0, len(sounding) - 1, _BLOCKS // 2).astype(int)]
+    loudest = sounding[np.argsort(-np.median(power[:, sounding], 0))]
+    chosen = list(dict.fromkeys([*spread, *loudest[:_BLOCKS]]))[:_BLOCKS]
+    picked, power = blocks[:, chosen] * scale, power[:, sounding]
+    pairs, corrections = _Pairs(picked, rate, np.array(microphones, float)), []
+
+    if not pairs.related.any():
+        if len(chosen) < 2 * _FEW and power.min() > _SILENT:  # Too short to tell.
+            return Inspection(gains, silent)
+        return Inspection(gains, silent, (), *_unrelated(pairs, picked.var(-1).mean()))
+    dead = ~pairs.related.any(1)
+    copied = (abs(pairs.between(1000, 6000)) > _COPY).any(1)
+    gains[dead | copied] = 0
+    causes = [f"{_names(dead)}: no sound in common with the others"] * bool(dead.any())
+    causes += [f"{_names(copied)}: copies of one signal"] * bool(copied.any())
+    if not any(gains[i] and gains[j] for i, j in needed):
+        return Inspection(
+            gains, silent, fault=f"{'; '.join(causes)}, which leaves no pair along the road"
+        )
+    corrections += [f"{cause}; counted with the other microphones" for cause in causes]
+
+    shares = power / power.max(0)
+    usual = np.quantile(shares, 0.9, axis=1, keepdims=True)
+    working = (power > _SILENT) & (shares > usual * 10 ** (-_DROPOUT_DB / 10))
+    lost = ~np.any([working[i] & working[j] for i, j in needed if gains[i] and gains[j]], 0)
+    if (seconds := lost.sum() * _BLOCK / rate) > _DROPOUT:
+        names = _names(~working[:, lost].all(1) & (gains != 0))
+        return Inspection(gains, silent, fault=f"{names}: no sound for {seconds:.0f} s")
+
+    polarity = pairs.polarity * np.outer(gains, gains)
+    if polarity.min() < -0.12:
+        signs = np.sign(np.linalg.eigh(polarity)[1][:, -1]) * gains
+        signs *= np.sign(signs.sum() + 0.5 * signs[gains != 0][0])  # Invert the fewer.
+        if (signs < 0).any():
+            gains = np.where(signs < 0, -1, gains)
+            corrections.append(f"{_names(signs < 0)}: inverted polarity, which was corrected")
+    doubt, fault = _geometry(pairs, gains, length / rate)
+    if frontend.fits_any_array:
+        return Inspection(gains, silent, tuple(corrections), doubt, fault)
+    inverted = f"{_names(gains < 0)}: inverted polarity" * bool((gains < 0).any())
+    return Inspection(
+        np.ones(channels), silent, (), "; ".join(filter(None, [*causes, inverted, doubt, fault]))
+    )
