@@ -47,14 +47,14 @@ _RANGES = {
 _CHOICES = {
     "model.dtype": ("float32", "bfloat16"),
     "data.source": ("recorded", "simulated", "streets"),
-    "data.labels": ("counts", "times"),
+    "data.labels": ("auto", "counts", "times"),
     "data.mirror": ("auto", "no", "channels", "labels"),
 }
 _SIMULATION_FILES = ("data.simulation.engines", "data.simulation.pass_bys")
 # The keys that a counting config has in `data`, beside those of every config.
 COUNTING_DATA: dict[str, Any] = {
     "source": "recorded",
-    "labels": "counts",
+    "labels": "auto",
     "mirror": "auto",
     "simulation": {
         "clips": 200,

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,10 +19,13 @@ from acoustic_jax import __version__
 from acoustic_jax.data.audio import AudioFile, decode, lossless_dtype, map_files, read_audio
 from acoustic_jax.data.batch import Record, padded_length
 from acoustic_jax.data.corpus import Clip, Corpus, digest
+from acoustic_jax.data.inspection import inspect_array
 from acoustic_jax.errors import named_failure
 from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.files import atomic, cache_dir, cache_url, discard
 from acoustic_jax.remote import Copy
+
+log = logging.getLogger(__name__)
 
 _WHOLE = "dataset_info.json"
 
@@ -93,6 +97,11 @@ class ClipBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
             decode(file)
             return []
         samples = read_audio(file, dtype=self.dtype)
+        if self.frontend.fits_any_array:  # As in prediction.
+            found = inspect_array(samples, self.frontend)
+            samples = found.corrected(samples)
+            for remark in filter(None, [*found.corrections, found.fault]):
+                log.warning("%s: %s", file.path, remark)
         if not self.store_features:
             return [samples]
         return self.frontend.of_clip(samples, padded_length(file.length, self.usual_length))
@@ -171,7 +180,8 @@ def prepare(
 ) -> dict[str, Record]:
     """Returns the clips outside the test split by name, building the prepared copy if needed."""
     make = functools.partial(_BUILDERS[corpus.layout], corpus, files, frontend, store_features)
-    form = frontend if store_features else (frontend.sample_rate, frontend.channels)
+    whole = store_features or frontend.fits_any_array
+    form = frontend if whole else (frontend.sample_rate, frontend.channels)
     folder = cache_dir() / "datasets" / digest((str(corpus.root), corpus.layout, form))
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):

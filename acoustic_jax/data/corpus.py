@@ -22,7 +22,7 @@ class Clip:
       target: for each class, a count, or 1 where the clip has that label.
       part: one of `SPLITS`, or `fold1`, `fold2`, ...
       recording: what it was cut from. A recording's clips stay in one split.
-      events: its strong labels, if it has any. No model is trained on them.
+      events: its strong labels, if it has any. Only counters are trained on them.
     """
 
     name: str

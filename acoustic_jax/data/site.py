@@ -1,13 +1,16 @@
 """The layout of a DCASE 2024 Task 10 site."""
 
+import dataclasses
 from pathlib import Path
 
 from acoustic_jax.data.corpus import SPLITS, Clip, Corpus
+from acoustic_jax.data.events import Event
 from acoustic_jax.data.tables import canonical, read_table
-from acoustic_jax.errors import UserError, carrying_on, choose, fault
+from acoustic_jax.errors import UserError, carrying_on, choose, fault, listing
 
 LABELS = ("car_left", "car_right", "cv_left", "cv_right")
 OPPOSITES = (1, 0, 3, 2)  # For each label, the one of the other direction.
+VEHICLES_FILE = "vehicles.csv"
 MAX_COUNT = 10**6
 SAMPLE_RATE = 16_000
 MICROPHONES = (0.12, 0.04, -0.04, -0.12)  # Along the road, in m. `left` reaches the first first.
@@ -26,12 +29,17 @@ def read_counts(path: Path, *, predicted: bool = False) -> dict[str, tuple[float
 
 
 def read_vehicles(path: Path) -> dict[str, list[tuple[float, str]]]:
-    """Each clip's vehicles, as times and labels. Those whose `counted` is 0 are left out."""
+    """Each clip's vehicles, as times and labels. Those whose `counted` is 0 are left out.
+
+    A row with neither a time nor a label lists a clip that no vehicle passes.
+    """
     clips: dict[str, list[tuple[float, str]]] = {}
     for row in read_table(path, ("path", "time", "label")):
         label = "_".join(canonical(row.label).split())
-        choose(dict.fromkeys(LABELS), label, f"{row.where}: label")
         vehicles = clips.setdefault(row.path, [])
+        if not label and not row.cells["time"]:
+            continue
+        choose(dict.fromkeys(LABELS), label, f"{row.where}: label")
         if "counted" not in row.cells or row.number("counted"):
             vehicles.append((row.number("time"), label))
     return clips
@@ -41,11 +49,42 @@ def has_index(root: Path) -> bool:
     return any((root / f"{split}.csv").exists() for split in SPLITS)
 
 
+def _timed_clip(name: str, part: str, vehicles: list[tuple[float, str]]) -> Clip:
+    labels = [label for _, label in vehicles]
+    events = tuple(sorted(Event(time, time, label) for time, label in vehicles))
+    return Clip(name, tuple(float(labels.count(label)) for label in LABELS), part, name, events)
+
+
+def with_times(corpus: Corpus) -> Corpus:
+    """Gives each clip its vehicles from `vehicles.csv`, which must agree with its counts."""
+    vehicles = read_vehicles(path := corpus.root / VEHICLES_FILE)
+    clips = [
+        _timed_clip(clip.name, clip.part, vehicles.get(clip.name, [])) for clip in corpus.clips
+    ]
+    for timed, clip in zip(clips, corpus.clips, strict=True):
+        if timed.target != clip.target and clip.part != "test":
+            counts = (listing(f"{x:g}" for x in own.target) for own in (timed, clip))
+            fault(
+                "{}: the vehicles of {} add up to {}, but its counts are {}".format(
+                    path, clip.name, *counts
+                )
+            )
+    own = (
+        clip if clip.part == "test" else timed
+        for timed, clip in zip(clips, corpus.clips, strict=True)
+    )
+    return dataclasses.replace(corpus, clips=tuple(own))
+
+
 def read_site(root: Path) -> Corpus:
-    """Reads `train.csv`, `val.csv` and a labelled `test.csv`, where they exist."""
+    """Reads `train.csv`, `val.csv` and a labelled `test.csv`; or, without any, `vehicles.csv`."""
+    if not has_index(root) and (root / VEHICLES_FILE).exists():
+        vehicles = read_vehicles(root / VEHICLES_FILE).items()
+        timed = tuple(_timed_clip(name, "train", own) for name, own in vehicles)
+        return Corpus("dcase2024_site", root, LABELS, timed)
     if not has_index(root):
         raise UserError(
-            f"{root}: no train.csv; expected a site such as `simulate` writes. "
+            f"{root}: no train.csv or {VEHICLES_FILE}; expected a site such as `simulate` writes. "
             "With data.source=simulated, its meta.json is enough"
         )
     clips = []

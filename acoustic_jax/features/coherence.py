@@ -75,6 +75,12 @@ def road_pairs(microphones: Microphones) -> list[Pair]:
     return pairs
 
 
+def cell_wavelengths() -> Float[np.ndarray, " cells"]:
+    """The k at each cell's centre."""
+    place = np.arange(1, CELLS + 1)
+    return _CELL_STEP * place + _CELL_GROWTH * place**2
+
+
 def cell_weights(spacings: Any, hertz: np.ndarray) -> Any:
     """Triangles, `[pairs, bins, cells]`, from NumPy or JAX `spacings` in m."""
     wavelengths = spacings[:, None] * (hertz / SPEED_OF_SOUND)

@@ -41,7 +41,7 @@ def counting_metrics(
     return metrics | {"notes": list(dict.fromkeys(notes))}
 
 
-def _pairs(predicted: Sequence[float], true: Sequence[float]) -> int:
+def count_pairs(predicted: Sequence[float], true: Sequence[float]) -> int:
     """The most pairs within `TOLERANCE`. On a line, taking the earliest one first is optimal."""
     left, pairs = sorted(predicted, reverse=True), 0
     for time in sorted(true):
@@ -62,5 +62,5 @@ def vehicle_metrics(predicted: Vehicles, true: Vehicles, labels: Sequence[str]) 
                 [time for time, kind in side.get(clip, ()) if kind == label]
                 for side in (predicted, true)
             )
-            total += _pairs(ours, theirs), len(ours), len(theirs)
+            total += count_pairs(ours, theirs), len(ours), len(theirs)
     return retrieval_metrics(totals[:, 0], totals[:, 1], totals[:, 2], labels)

@@ -26,6 +26,7 @@ BLOCK = 25  # Frames that hear the same vehicles.
 _NEAREST = 10  # Vehicles that are heard at once.
 _GROUND = 3.0  # The ground's image nearly doubles the pressure of a source that is close to it.
 _NEIGHBOURS = 0.37  # The correlation of the phases in neighbouring bins under a Hann window.
+_SIDE_STREET_SPAN = 0.27  # In cosines, to either side. So its traffic never crosses the middle.
 _DECIBELS = 10 / np.log(10)
 
 
@@ -90,7 +91,8 @@ def _vehicles(scene: Scene, time: Float[Array, "blocks frames"]) -> list[_Heard]
     for y, share in scene.setting.street.images(fleet.distance):
         image = _moving(scene, x, y, velocity, loudness * share, bodies.spectra[:, 0].sum(2))
         heard.append(image._replace(hidden=0 * x, diffuse=0 * x))
-    return heard
+    span = jnp.where(bodies.aside == 0, 1, _SIDE_STREET_SPAN)
+    return [x._replace(cosine=bodies.aside + span * x.cosine, sweep=span * x.sweep) for x in heard]
 
 
 def _others(scene: Scene, time: Float[Array, "blocks frames"]) -> list[_Heard]:
@@ -178,6 +180,8 @@ def expected_features(key: Array, scene: Scene, frontend: Frontend, frames: int)
     k = cells.wavelengths * street.scale
     cosine, width = heard.cosine[..., None], (heard.sweep * step)[..., None] ** 2 + recorder.blur**2
     turns = k * (cosine * (1 + recorder.ripple) + street.head_delay(cosine, k)) + recorder.phase
+    for error, (cycles, phase) in zip(recorder.scatter, recorder.waves, strict=True):
+        turns += error * cos_turns(cycles * cosine + phase)
     weight = (heard.direct - heard.hidden)[..., None] * (spectra @ cells.from_bands)[:, None]
     weight += heard.hidden[..., None] * (behind @ cells.from_bands)[:, None]
     smear = 1.645 * k**2 * width  # A source that moves within a frame loses a sinc of coherence.

@@ -5,7 +5,7 @@ roads that it has never heard.
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ _URBAN_SHARE, _EMPTY_SHARE = 0.55, 0.1
 _MAX_RATE = 0.5  # Vehicles a second in a lane.
 _MAX_VEHICLES_A_SECOND = 1.7
 _MAX_MICROPHONES = 8
+_TONAL_BANDS = 7  # Up to 500 Hz.
 _PAIRS = np.array(list(itertools.combinations(range(_MAX_MICROPHONES), 2))).T
 _OCTAVE = np.arange(len(emission.OCTAVES))
 # From a level in each octave to the level of a hertz in each of the features' bands.
@@ -49,12 +50,15 @@ class Bodies(NamedTuple):
       directivity: each point's log power changes by this times the cosine to its heading, and by
         the second number times its square.
       flicker: the depth, rate in Hz and phase of a slow change in each point's log power.
+      aside: 0 for a vehicle that passes the array. Any other is in a side street, and this is the
+        cosine of the bearing that it moves about.
     """
 
     places: Float[Array, "vehicles points"]
     spectra: Float[Array, "vehicles points bands"]
     directivity: Float[Array, "vehicles points 2"]
     flicker: Float[Array, "vehicles points 3"]
+    aside: Float[Array, " vehicles"]
 
 
 class Background(NamedTuple):
@@ -81,6 +85,8 @@ class Recorder(NamedTuple):
       phase: an error in each cell, in turns.
       shadow: how much of a source's coherence is lost to the side, in each cell.
       ripple: an error in the bearing's cosine, in each cell, as a multiple of that cosine.
+      scatter: two errors in each cell's phase, in turns, which come and go with the bearing.
+      waves: for each of those, its cycles over a unit of the cosine, and its phase.
       axial: the share of the reverberation that comes from along the road.
       blur: the width that any source seems to have, as a cosine.
       noise: scales the error that comes from averaging few bins.
@@ -93,6 +99,8 @@ class Recorder(NamedTuple):
     phase: Float[Array, " cells"] | float = 0.0
     shadow: Float[Array, " cells"] | float = 0.0
     ripple: Float[Array, " cells"] | float = 0.0
+    scatter: Any = (0.0, 0.0)
+    waves: Any = ((0.0, 0.0), (0.0, 0.0))
     axial: Array | float = 0.0
     blur: Array | float = 0.0
     noise: Float[Array, " cells"] | float = 1.0
@@ -111,7 +119,7 @@ class Scene(NamedTuple):
 def draw_bodies(key: Array, fleet: Fleet, urban: Array, variety: float = 1.0) -> Bodies:
     """CNOSSOS-EU's vehicles, strayed from by `variety` times the usual amount."""
     street_key, key = jax.random.split(key)
-    shared, draw = Draws(street_key, 48), Draws(key, 56, fleet.time.shape)
+    shared, draw = Draws(street_key, 48), Draws(key, 64, fleet.time.shape)
     commercial = (fleet.category > 1)[:, None]
     own = jnp.stack(emission.sound_power(fleet.category, fleet.speed, jnp))
     car = jnp.stack(emission.sound_power(1, fleet.speed, jnp))
@@ -134,6 +142,11 @@ def draw_bodies(key: Array, fleet: Fleet, urban: Array, variety: float = 1.0) ->
         spread * (strays + draw.normal(1.5, 1)) + variety * jnp.stack([surface, engines])[:, None]
     )
     rolling, propulsion = densities(power[0]), densities(power[1] + variety * pulling)
+    # An engine's orders fall into some of the low bands and miss others.
+    propulsion *= 10 ** (
+        variety
+        * jnp.pad(draw.normal(0.35, _TONAL_BANDS), [(0, 0), (0, len(BAND_CENTRES) - _TONAL_BANDS)])
+    )
 
     builds = [BUILDS[category] for category in sorted(BUILDS)]
     shortest, longest = jnp.array([build.wheelbase for build in builds])[fleet.category - 1].T
@@ -161,25 +174,29 @@ def draw_bodies(key: Array, fleet: Fleet, urban: Array, variety: float = 1.0) ->
     forward = shared.normal(0.4) + draw.normal(0.4, 1) + shared.uniform(0, 1.5) * places
     horn = jnp.broadcast_to(shared.uniform(-0.8, 1) + draw.normal(0.3, 1), forward.shape)
     flicker = rough * draw.uniform(0, 0.8, POINTS), draw.uniform(0.2, 1.5, POINTS)
+    junction = variety * shared.chance(jnp.where(urban, 0.25, 0.04)) * shared.uniform(0.2, 1.3)
+    bearing = jnp.sign(shared.normal()) * shared.uniform(0.4, 0.75)
     return Bodies(
         places * length[:, None],
         spectra,
         rough * jnp.stack([forward, horn], -1),
         jnp.stack([*flicker, draw.uniform(size=POINTS)], -1),
+        draw.chance(junction) * bearing,
     )
 
 
 def _draw_background(
     key: Array, setting: Setting, urban: Array, time: Float[Array, " frames"]
 ) -> Background:
-    """Its levels are drawn against that of a car in the nearest lane."""
+    """Its levels are drawn against that of a car in the middle of the road."""
     draw = Draws(key, 32, (STILL_SOURCES + 2,))
     kind = np.arange(STILL_SOURCES + 2)
     distant, diffuse, alone = kind < 2, kind == STILL_SOURCES, kind > STILL_SOURCES
     car = densities(jnp.stack(emission.sound_power(1, 0.85 * setting.speed_limit, jnp))).sum(0)
-    car *= 2 / (setting.street.lanes[0] ** 2 + setting.height**2)
+    farthest = jnp.max(setting.street.lanes * (setting.street.directions != 0))
+    car *= 2 / (((setting.street.lanes[0] + farthest) / 2) ** 2 + setting.height**2)
 
-    level = jnp.where(urban, draw.uniform(-26, -3), draw.uniform(-42, -10))
+    level = jnp.where(urban, draw.uniform(-28, -5), draw.uniform(-40, -9))
     level = jnp.where(distant, level - 3, level)
     level = jnp.where(alone, draw.uniform(-45, -8), level + 10 * draw.chance(0.06))
     present = diffuse | alone | draw.chance(jnp.where(urban, 0.55, 0.25))
@@ -240,7 +257,8 @@ def _draw_recorder(key: Array, setting: Setting, urban: Array, time: Array) -> R
     gain -= 40 * cut * (octave > 2.2) + draw.chance(0.3) * draw.uniform(0, 10) * (-2 - octave).clip(
         0
     )
-    coherence = (draw.uniform(0.88, 1) - rough * draw.uniform(0, 0.25)) * jnp.exp(
+    gain -= draw.uniform(-3, 6).clip(0) * (octave - 0.5).clip(0)  # Real roads sound duller.
+    coherence = (draw.uniform(0.88, 1) - rough * draw.uniform(0, 0.15)) * jnp.exp(
         rough * (0.25 * place**0.5 * curve() - draw.uniform(0, 1.3) * place**1.5)
     )
 
@@ -256,6 +274,10 @@ def _draw_recorder(key: Array, setting: Setting, urban: Array, time: Array) -> R
         phase=(0.004 + 0.04 * rough * place**0.5) * curve() + draw.normal(0.04) * rough * place,
         shadow=(0.3 * rough + head * draw.uniform(0.3, 3)) * place**2,
         ripple=(0.02 * rough + 0.05 * head) * curve(),
+        scatter=[
+            size * place**0.5 * curve() for size in draw.uniform(0, 0.06 * rough + 0.04 * head, 2)
+        ],
+        waves=[(draw.uniform(0.3, 1.5), draw.uniform()) for _ in range(2)],
         axial=rough * draw.uniform(0, 0.45) + 0.15 * head,
         blur=rough * draw.uniform(0, 0.12),
         noise=draw.uniform(0.9, 1.15 + 0.25 * rough) * jnp.where(draw.chance(0.5), kept, 1),

@@ -16,7 +16,7 @@ MAX_LANES = 6
 _REVERBERATION_REACH = 25.0  # m. A source that is this far away excites half as much of it.
 _ECHO_SECONDS = 0.96  # Of reverberation that are kept.
 _OBSTACLE_DB = 14.0  # What a parked car or a corner takes from the direct sound at 1 kHz.
-_HEAD_CORNER = 0.75  # The spacing in wavelengths above which a head's delay is Woodworth's.
+_HEAD_CORNER = 1.1  # The spacing in wavelengths above which a head's delay is Woodworth's.
 _HEAD_LOW_DELAY = 1.2  # A head's delay at low frequencies, over that in free air.
 
 
@@ -177,6 +177,7 @@ def draw_setting(key: Array, urban: Any) -> Setting:
     rates = either(draw.log_uniform(0.04, 0.42), draw.log_uniform(0.02, 0.36))
     rates = jnp.minimum(rates * jnp.exp(draw.normal(0.4, MAX_LANES)), 0.5) * (lane < number)
     rates *= jnp.minimum(1, 1.4 / rates.sum())
+    middle = (lanes[0] + lanes[number - 1]) / 2
     walled = either(0.8, 0.25)
     street = Street(
         lanes=lanes,
@@ -185,7 +186,7 @@ def draw_setting(key: Array, urban: Any) -> Setting:
         stopping=draw.chance(either(0.35, 0.08)) * draw.uniform(0.1, 0.9),
         commercial=either(draw.uniform(0, 0.22), draw.uniform(0.05, 0.38)),
         yaw=jnp.clip(
-            draw.normal(jnp.where(draw.chance(0.3), either(40, 22), either(12, 3))), -70, 70
+            draw.normal(jnp.where(draw.chance(0.3), either(35, 22), either(12, 3))), -70, 70
         ),
         scale=jnp.exp(draw.normal(jnp.where(draw.chance(0.12), 0.22, either(0.06, 0.025)))),
         head=draw.chance(either(0.6, 0.05)).astype(float),
@@ -193,7 +194,7 @@ def draw_setting(key: Array, urban: Any) -> Setting:
         facade_reflection=draw.chance(walled) * draw.uniform(0.05, 0.8),
         wall=draw.log_uniform(0.7, 10),
         wall_reflection=draw.chance(0.7 * walled) * draw.uniform(0.05, 0.7),
-        reverberation=either(draw.log_uniform(4e-4, 3e-2), draw.log_uniform(1e-6, 3e-3)),
+        reverberation=either(draw.log_uniform(0.03, 2.5), draw.log_uniform(1e-4, 0.3)) / middle**2,
         reverberation_time=draw.uniform(0.4, 2),
         occlusion=draw.chance(either(0.6, 0.15)) * draw.uniform(0.1, 0.65),
         layout=draw.uniform(0, 10),

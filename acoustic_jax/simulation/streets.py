@@ -26,7 +26,8 @@ _TRAINING, _VALIDATION = range(2)
 
 def _events(scene: Scene, frontend: Frontend, seconds: float) -> Float[Array, "vehicles 4"]:
     fleet, setting = scene.fleet, scene.setting
-    time = jnp.where(jnp.isfinite(fleet.time), fleet.crossing(setting.street), -1)
+    passes = jnp.isfinite(fleet.time) & (scene.bodies.aside == 0)
+    time = jnp.where(passes, fleet.crossing(setting.street), -1)
     frame = jnp.round(frontend.frame_position(time)).astype(int).clip(0)
     counted = (
         (time >= 0)

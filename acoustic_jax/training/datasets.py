@@ -6,13 +6,14 @@ import logging
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from acoustic_jax.checks import Dataset, check_dataset
+from acoustic_jax.checks import Dataset, check_dataset, trains_on_times
 from acoustic_jax.config import draws_streets, is_simulated
-from acoustic_jax.data.batch import Batch, Record, padded_rows
+from acoustic_jax.data.batch import Batch, Record, padded_rows, timed_events
 from acoustic_jax.data.builders import prepare, version_of
 from acoustic_jax.data.corpus import Clip, digest
 from acoustic_jax.data.pipeline import Batcher
@@ -133,11 +134,16 @@ def _survey(config: ConfigDict) -> tuple[Dataset, str]:
 def _recorded(config: ConfigDict, mesh: Mesh) -> Data:
     dataset, version = on_leader(lambda: _survey(config))
     (config, corpus, splits, _), (frontend, records) = dataset, _prepare(dataset, version)
+    timed = trains_on_times(config, corpus)
+    for clip in corpus.clips if timed else ():
+        if clip.name in records:
+            events = timed_events([event[1:] for event in clip.events or ()], corpus.classes)
+            records[clip.name] = records[clip.name]._replace(events=events)
     train, val = ([records[clip.name] for clip in splits[name]] for name in ("train", "val"))
     batcher = _batcher(config, mesh, train, val, frontend if config.data.cache_features else None)
 
-    def labels(clips: list[Clip]) -> list[tuple[str, tuple[float, ...]]]:
-        return [(clip.name, clip.target) for clip in clips]
+    def labels(clips: list[Clip]) -> list[tuple[Any, ...]]:
+        return [(clip.name, clip.target, *[clip.events] * timed) for clip in clips]
 
     clip_samples = statistics.median_high(record.length for record in train)
     data_digest = digest((corpus.classes, labels(splits["train"]), labels(splits["val"])))

@@ -1,0 +1,1 @@
+"""Scoring a general counter on real streets and on simulated sites, and shipping it."""
