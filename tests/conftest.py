@@ -70,7 +70,7 @@ def tones(tmp_path_factory):
 @pytest.fixture(scope="session")
 def counting_run(tmp_path_factory, site):
     workdir = tmp_path_factory.mktemp("counting_run")
-    helpers.train("counting_default", site, workdir, helpers.COUNTING_RUN)
+    helpers.train("counting_default:scratch", site, workdir, helpers.COUNTING_RUN)
     return workdir
 
 

@@ -22,6 +22,7 @@ TINY_FRAMECNN = {
     "optimizer.learning_rate": 0.01,
 }
 TINY_CRNN = {"model.filters": (4, 4), "model.width": 8, "features.n_fft": 128}
+TINY_COUNTER = {"model.width": 12, "model.dilations": (1, 2), "model.type_dilations": (1,)}
 TINY_TAGGER = {
     "model.filters": (4, 8),
     "model.width": 16,
@@ -30,7 +31,7 @@ TINY_TAGGER = {
 }
 # What `train` overrides in the default models, unless a test sets it.
 QUICK = {
-    "counting_default": {
+    "counting_default:scratch": {
         "model.width": 16,
         "model.dilations": (1, 2),
         "model.type_dilations": (1,),

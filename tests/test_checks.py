@@ -21,7 +21,7 @@ def check(name, root):
 
 def test_check_and_train_list_every_fault_of_a_site(run, site, tmp_path):
     root = shutil.copytree(site, tmp_path / "site")
-    words = "--config", "counting_default", f"--config.data.root={root}"
+    words = "--config", "counting_default:scratch", f"--config.data.root={root}"
     assert "train: 11 clips" in run("check", *words)
     rows = [
         "path,car_left,car_right,cv_left,cv_right",
@@ -60,7 +60,7 @@ def test_train_finds_damage_that_no_header_shows_in_any_split(site, tmp_path):
     for path in root / "train/00001.flac", root / "test/00001.flac":
         path.write_bytes(path.read_bytes()[:50_000])
     with pytest.raises(UserError, match=r"(?s)2 faults.*train/00001.*test/00001"):
-        train("counting_default", root, tmp_path / "run")
+        train("counting_default:scratch", root, tmp_path / "run")
 
 
 def test_every_fault_of_a_manifest(tmp_path):
@@ -135,17 +135,17 @@ def test_the_array_comes_from_the_site(site, counting_run, tmp_path):
     root = shutil.copytree(site, tmp_path / "site")
     for path in root.rglob("*.flac"):
         soundfile.write(path, soundfile.read(path)[0][:, 1:3], 16_000)
-    assert check("counting_default", root).config.features.positions == (0.12, -0.12)
+    assert check("counting_default:scratch", root).config.features.positions == (0.12, -0.12)
     meta = (root / "meta.json").read_text()
     listed = '"microphones": [[0.04, 0, 0], [-0.04, 0, 0]], "array-height"'
     (root / "meta.json").write_text(meta.replace('"array-height"', listed))
-    features = check("counting_default", root).config.features
+    features = check("counting_default:scratch", root).config.features
     assert (features.channels, features.positions) == (2, (0.04, -0.04))
     with pytest.raises(UserError, match=r"has 2 channel.* takes 4"):
         check("counting_baseline", root)
     for epochs in 1, 2:  # Weights carry over from four microphones, and the run resumes.
         overrides = {"init_from": str(counting_run), "train.epochs": epochs}
-        train("counting_default", root, tmp_path / "run", overrides)
+        train("counting_default:scratch", root, tmp_path / "run", overrides)
     assert acoustic_jax.load(tmp_path / "run")(root / "val/00000.flac").all()
 
 

@@ -26,7 +26,8 @@ def test_overrides_take_the_keys_type():
     [
         ("counting", {}, "no such config file; the shipped ones are counting_baseline"),
         ("counting_matching:best", {}, "expected one of: power_phase_matching"),
-        ("counting_default:best", {}, "no variants"),
+        ("counting_baseline:best", {}, "no variants"),
+        ("counting_default:best", {}, "expected one of: pretrained, scratch"),
         ("counting_default", {"train.epoch": "1"}, "did you mean train.epochs"),
         ("counting_default", {"train.epochs": "many"}, "train.epochs takes int"),
         ("counting_default", {"train.epochs": "None"}, "train.epochs takes int"),

@@ -56,12 +56,14 @@ def bucket(monkeypatch):
 def test_a_run_in_a_bucket_resumes_and_is_whole_at_every_moment(bucket, run, site, tmp_path):
     bucket.pipe(f"{URL}/notes.txt", b"mine")
     for workdir, epochs in (URL, 1), (URL, 3), (tmp_path / "local", 3):
-        train("counting_default", site, workdir, CONSTANT | {"train.epochs": epochs})
+        train("counting_default:scratch", site, workdir, CONSTANT | {"train.epochs": epochs})
     with on_disk(URL) as (folder, _):
         assert outcome(folder) == outcome(tmp_path / "local")
     assert bucket.cat(f"{URL}/notes.txt") == b"mine" and not bucket.exists(f"{URL}/.lock")
     assert "clips: 3" in run("evaluate", "--workdir", URL)
-    train("counting_default", site, tmp_path / "tuned", {"init_from": URL, "train.epochs": 1})
+    train(
+        "counting_default:scratch", site, tmp_path / "tuned", {"init_from": URL, "train.epochs": 1}
+    )
 
     moments, whole = [], {}
     for moment in list(bucket.history):
@@ -94,13 +96,15 @@ def test_data_is_prepared_once_for_many_runs_and_hosts(bucket, site, tmp_path, m
     monkeypatch.setattr(builders, "read_audio", lambda *x, **y: reads.append(x) or read(*x, **y))
     options = {"train.epochs": 1}
     runs = [
-        threading.Thread(target=train, args=("counting_default", site, tmp_path / name, options))
+        threading.Thread(
+            target=train, args=("counting_default:scratch", site, tmp_path / name, options)
+        )
         for name in "ab"
     ]
     for action in "start", "join":
         for thread in runs:
             getattr(thread, action)()
     shutil.rmtree(tmp_path / "host")
-    train("counting_default", site, tmp_path / "c", options)
+    train("counting_default:scratch", site, tmp_path / "c", options)
     assert len(reads) == 16
     assert outcome(tmp_path / "a") == outcome(tmp_path / "b") == outcome(tmp_path / "c")

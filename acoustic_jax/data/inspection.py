@@ -1,4 +1,4 @@
-"""Checking that a recording's channels are the stated array, so that no fault looks like no traffic.
+"""Checking that a recording's channels are the stated array, so no fault looks like no traffic.
 
 The evidence is each pair's GCC-PHAT in some short blocks, half of them the loudest.
 """

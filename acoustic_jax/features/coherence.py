@@ -69,8 +69,8 @@ def road_pairs(microphones: Microphones) -> list[Pair]:
     spacings = [pair.spacing for pair in pairs]
     if max(spacings) < _SPACINGS[0] or min(spacings) > _SPACINGS[1]:
         raise UserError(
-            f"the microphones are {min(spacings):.3g} to {max(spacings):.3g} m apart along the road; "
-            "expected from 0.04 to 1 m"
+            f"the microphones are {min(spacings):.3g} to {max(spacings):.3g} m apart along the "
+            "road; expected from 0.04 to 1 m"
         )
     return pairs
 

@@ -1,4 +1,4 @@
-"""Losses for a counter from each vehicle's time and, where they are known, its speed and distance."""
+"""A counter's losses from each vehicle's time and, where known, its speed and distance."""
 
 import jax.numpy as jnp
 import numpy as np

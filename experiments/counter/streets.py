@@ -104,7 +104,7 @@ def draw(predictor: Predictor, path: Path, found: Prediction, true: Vehicles) ->
     return figure
 
 
-def _run(argv: Sequence[str] | None = None) -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--root", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
@@ -129,4 +129,4 @@ def _run(argv: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    raise SystemExit(run_command("streets", _run))
+    raise SystemExit(run_command("streets", main))

@@ -34,9 +34,11 @@ def test_scenes_from_predict_to_score(run, tones, scene_run, tmp_path):
 
 def test_simulate_then_train_twice(run, tmp_path):
     run("simulate", "--out", tmp_path / "site", "--train", 2, "--val", 1)
-    words = "train", "--config", "counting_default", "--workdir", tmp_path / "run"
+    words = "train", "--config", "counting_default:scratch", "--workdir", tmp_path / "run"
     words += f"--config.data.root={tmp_path}/site", "--config.train.epochs", 1
-    words += tuple(f"--config.{key}={value}" for key, value in QUICK["counting_default"].items())
+    words += tuple(
+        f"--config.{key}={value}" for key, value in QUICK["counting_default:scratch"].items()
+    )
     assert "Training on 2 clips, validating on 1" in run(*words)
     assert "has finished" in run(*words)
     assert "split: val" in run("evaluate", "--workdir", tmp_path / "run")
@@ -46,7 +48,7 @@ def test_the_demos_workdir_is_complete_wherever_it_moves(run, tmp_path, capsys):
     run_demo(
         tmp_path / "demo",
         {"train": 2, "val": 1, "test": 3},
-        QUICK["counting_default"] | {"train.epochs": 1},
+        {"train.epochs": 1, "train.min_clips": 0},
     )
     assert "on 3 held-out simulated minutes" in capsys.readouterr().out
     moved = (tmp_path / "demo").rename(tmp_path / "moved")
@@ -80,6 +82,13 @@ def test_the_demos_workdir_is_complete_wherever_it_moves(run, tmp_path, capsys):
         ("score --task counting --reference no.csv --predictions no.csv", "no.csv: no such file"),
         ("simulate --out site", "not empty"),
         ("simulate --out new --meta no.json", "no.json"),
+        ("simulate --out new --meta site/meta.json --street urban", "does not go with --meta"),
+        ("train --config counting_general --workdir pretrained:counter", "cannot be trained in"),
+        ("train --config counting_general --workdir w --config.data.root=site", "no data.root"),
+        ("evaluate --workdir pretrained:scene", "expected one of: pretrained:counter"),
+        ("evaluate --workdir pretrained:counter", "name some with --root"),
+        ("report --workdir pretrained:counter", "name a file with --out"),
+        ("predict --workdir {run} --out site/meta.json --meta site/meta.json site/val", "inputs"),
         ("demo --workdir {run}", "holds another run"),
     ],
 )

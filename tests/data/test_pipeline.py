@@ -14,7 +14,7 @@ from acoustic_jax.data.pipeline import Batcher, Record
 from acoustic_jax.data.site import read_site
 from tests.helpers import make_system
 
-COUNTING = make_system("counting_default").frontend
+COUNTING = make_system("counting_default:scratch").frontend
 SCENES = make_system("scene_framecnn").frontend
 
 

@@ -97,7 +97,7 @@ def test_baseline_features_equal_the_organisers(real_data):
         ("counting_matching", {}, 60, [(4, 1875, 513), (12, 1875, 513)]),
         ("counting_matching", {"features.hop": 160}, 60, [(4, 6000, 513), (12, 6000, 513)]),
         ("counting_matching:mel_gcc_mse", {}, 60, [(4, 1875, 48), (6, 1875, 96)]),
-        ("counting_default", {}, 60, [(4, 480, 24), (3, 480, 24)]),
+        ("counting_default:scratch", {}, 60, [(4, 480, 24), (3, 480, 24)]),
         ("scene_framecnn", {}, 10, [(1, 862, 128)]),
     ],
 )
@@ -125,7 +125,7 @@ def test_gcc_peaks_at_minus_the_delay(delay):
 @pytest.mark.parametrize(("name", "dead"), [("steered_response", []), ("weighted_response", [1])])
 def test_a_response_points_at_the_source(name, dead):
     frontend, x = (
-        make_system("counting_default", {"features.names": (name,)}).frontend,
+        make_system("counting_default:scratch", {"features.names": (name,)}).frontend,
         noise(16_000),
     )
     hertz = np.fft.rfftfreq(len(x), 1 / 16_000)

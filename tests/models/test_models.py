@@ -9,6 +9,7 @@ from acoustic_jax.models import build_model
 from acoustic_jax.models.layers import BatchNorm, frame_mask
 from tests.helpers import (
     QUICK,
+    TINY_COUNTER,
     TINY_CRNN,
     TINY_FRAMECNN,
     assert_trees_close,
@@ -20,7 +21,8 @@ pytestmark = pytest.mark.usefixtures("full_precision")
 SMALL = {
     "counting_baseline": TINY_CRNN | {"features.n_mels": 12},
     "counting_matching": TINY_CRNN,
-    "counting_default": QUICK["counting_default"],
+    "counting_default:scratch": QUICK["counting_default:scratch"],
+    "counting_default": TINY_COUNTER,
     "events_default": QUICK["events_default"] | {"model.dropout": 0.0},
     "scene_framecnn": TINY_FRAMECNN | {"model.dropout": 0.0},
     "events_mlp": {"model.dropout": 0.0},

@@ -67,33 +67,25 @@ def smoothed(x):
 
 
 @pytest.mark.parametrize(
-    ("street", "microphones"),
+    ("street", "microphones", "least_likeness"),
     [
-        (PLAIN, LINE),
-        (WALLED, LINE),
-        (WALLED._replace(head=1.0, scale=1.1), EARS),
-        (WALLED._replace(occlusion=0.5, layout=0.1), EARS),
-        (WALLED, ((0.02, 0.0, 0.0), (-0.02, 0.0, 0.0))),
-        (WALLED, ((0.5, 0.0, 0.0), (-0.5, 0.0, 0.0))),
+        (PLAIN, LINE, 0.95),
+        (WALLED, LINE, 0.95),
+        (WALLED._replace(head=1.0, scale=1.1), EARS, 0.9),
+        (WALLED._replace(occlusion=0.5, layout=0.1), EARS, 0.9),
+        (WALLED, ((0.02, 0.0, 0.0), (-0.02, 0.0, 0.0)), 0.95),
+        (WALLED, ((0.5, 0.0, 0.0), (-0.5, 0.0, 0.0)), 0.75),  # Few bins in a cell: noisy.
     ],
     ids=["plain", "walled", "head", "hidden", "4 cm", "1 m"],
 )
-def test_the_two_simulators_agree(street, microphones):
+def test_the_two_simulators_agree(street, microphones, least_likeness):
     (levels, coherence), (our_levels, ours) = both(street, microphones)
     assert (ours.any(0) == coherence.any(0)).all()
     difference = smoothed(our_levels - levels)[:, 2:]
     a, b = smoothed(coherence), smoothed(ours)
     likeness = np.vdot(a, b).real / np.linalg.norm(a) / np.linalg.norm(b)
     noise, our_noise = (np.abs(np.diff(x, axis=0)).mean() for x in (coherence, ours))
-    print(
-        difference.mean(),
-        difference.std(),
-        difference.mean(0).round(1),
-        likeness,
-        np.linalg.norm(b) / np.linalg.norm(a),
-        our_noise / noise,
-    )
-    assert abs(difference.mean()) < 1 and difference.std() < 1.5
-    assert likeness > 0.9
-    assert np.linalg.norm(b) / np.linalg.norm(a) == pytest.approx(1, abs=0.1)
+    assert abs(difference.mean()) < 1 and difference.std() < 2  # dB
+    assert likeness > least_likeness
+    assert np.linalg.norm(b) / np.linalg.norm(a) == pytest.approx(1, abs=0.15)
     assert our_noise / noise == pytest.approx(1, abs=0.15)

@@ -29,7 +29,9 @@ def root(tmp_path):
 
 def stream(root, **more):
     more = {key if key == "seed" else f"data.simulation.{key}": x for key, x in more.items()}
-    return Stream(resolve(load_config("counting_default", SMALL | {"data.root": str(root)} | more)))
+    return Stream(
+        resolve(load_config("counting_default:scratch", SMALL | {"data.root": str(root)} | more))
+    )
 
 
 @pytest.fixture
@@ -95,7 +97,12 @@ def test_training_from_a_meta_file_alone_resumes_and_evaluates(root, tmp_path):
     overrides = SMALL | {"optimizer.schedule": "constant", "data.simulation.repeats": 2}
     for name, stops in ("whole", [3]), ("parts", [1, 3]):
         for epochs in stops:
-            train("counting_default", root, tmp_path / name, overrides | {"train.epochs": epochs})
+            train(
+                "counting_default:scratch",
+                root,
+                tmp_path / name,
+                overrides | {"train.epochs": epochs},
+            )
     whole, parts = (acoustic_jax.load(tmp_path / name) for name in ("whole", "parts"))
     assert_trees_close(jax.device_get(parts.variables), jax.device_get(whole.variables), rtol=0)
     assert [path.name for path in root.iterdir()] == ["meta.json"]
@@ -103,7 +110,7 @@ def test_training_from_a_meta_file_alone_resumes_and_evaluates(root, tmp_path):
     assert (scores["split"], scores["clips"]) == ("simulated val", 2)
     Site(density=10).write(root / "meta.json")
     with pytest.raises(UserError, match="have changed"):
-        train("counting_default", root, tmp_path / "parts", overrides | {"train.epochs": 4})
+        train("counting_default:scratch", root, tmp_path / "parts", overrides | {"train.epochs": 4})
 
 
 @pytest.mark.parametrize(
@@ -118,4 +125,4 @@ def test_training_from_a_meta_file_alone_resumes_and_evaluates(root, tmp_path):
 )
 def test_a_mistake_is_named(root, tmp_path, overrides, message):
     with pytest.raises(UserError, match=message):
-        train("counting_default", root, tmp_path / "run", overrides)
+        train("counting_default:scratch", root, tmp_path / "run", overrides)

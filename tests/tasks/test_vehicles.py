@@ -13,6 +13,7 @@ from scipy import sparse, stats
 import acoustic_jax
 from acoustic_jax.data.site import LABELS, MICROPHONES, OPPOSITES
 from acoustic_jax.data.tables import write_table
+from acoustic_jax.errors import UserError
 from acoustic_jax.metrics.counting import vehicle_metrics
 from acoustic_jax.tasks import Counting
 from acoustic_jax.tasks.vehicles import Track, calibrate, count_variance
@@ -52,7 +53,9 @@ def counter(tmp_path_factory):
         soundfile.write(root / f"{number}.wav", traffic(rng, 8, vehicles).T, RATE)
         rows.append([f"{number}.wav", *map(labels.count, LABELS)])
     write_table(root / "train.csv", [["path", *LABELS], *rows])
-    train("counting_default", root, root / "run", {"train.epochs": 8, "train.min_clips": 320})
+    train(
+        "counting_default:scratch", root, root / "run", {"train.epochs": 8, "train.min_clips": 320}
+    )
     return root / "run"
 
 
@@ -100,9 +103,11 @@ def test_a_long_recording_gives_each_vehicle_and_each_minute(run, counter, tmp_p
 def test_noise_that_stays_in_one_place_is_no_traffic_and_a_dead_channel_loses_none(counter):
     rng, predictor = np.random.default_rng(2), acoustic_jax.load(counter)
     noise = rng.normal(0, 0.1, (4, 8 * RATE))
-    for sound in noise, noise[[0] * 4], np.stack([np.roll(noise[0], 3 * k) for k in range(4)]):
+    for sound in noise, np.stack([np.roll(noise[0], 3 * k) for k in range(4)]):
         assert predictor(sound).sum() < 0.1
-    assert not predictor(0 * noise).any()
+    for sound, cause in (0 * noise, "digital silence"), (noise[[0] * 4], "copies of one signal"):
+        with pytest.raises(UserError, match=cause):
+            predictor(sound)
     sound = traffic(rng, 8, [(2, "car_left"), (5, "cv_right")]) * [[1], [0], [1], [1]]
     assert predictor(sound).round().tolist() == [1, 0, 0, 1]
 

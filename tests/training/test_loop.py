@@ -58,7 +58,7 @@ def test_four_devices_give_the_losses_and_weights_of_one(tones, tmp_path):
 
 def test_the_workdir_records_the_run(counting_run):
     run = json.loads((counting_run / "run.json").read_text())
-    assert (run["format_version"], run["versions"]["jax"]) == (3, jax.__version__)
+    assert (run["format_version"], run["versions"]["jax"]) == (4, jax.__version__)
     assert run["config"]["optimizer"]["learning_rate"] == 5e-3
     assert [(row["epoch"], row["step"]) for row in read_metrics(counting_run)] == [
         (1, 2),
@@ -71,7 +71,7 @@ def test_the_workdir_records_the_run(counting_run):
 
 def test_validation_scores_every_clip_once(site, tmp_path):
     best = train(
-        "counting_default",
+        "counting_default:scratch",
         site,
         tmp_path,
         {"train.epochs": 1, "train.batch_size": 3},
@@ -117,7 +117,10 @@ def test_the_best_and_latest_are_kept_and_patience_stops(site, tmp_path, monkeyp
     monkeypatch.setattr(loop, "validate", lambda *_: {"loss": next(losses)})
     for epochs in 3, 9:  # More epochs continue a finished run.
         best = train(
-            "counting_default", site, tmp_path, {"train.epochs": epochs, "train.patience": 3}
+            "counting_default:scratch",
+            site,
+            tmp_path,
+            {"train.epochs": epochs, "train.patience": 3},
         )
     assert best.epoch == 2
     assert [checkpoint.epoch for checkpoint in checkpoints.list_checkpoints(tmp_path)] == [2, 5]
@@ -126,7 +129,9 @@ def test_the_best_and_latest_are_kept_and_patience_stops(site, tmp_path, monkeyp
 def test_keep_last_predicts_with_the_last_epoch(site, tmp_path, monkeypatch):
     losses = iter([1.0, 3.0, 2.0])
     monkeypatch.setattr(loop, "validate", lambda *_: {"loss": next(losses)})
-    kept = train("counting_default", site, tmp_path, {"train.epochs": 3, "train.keep_last": True})
+    kept = train(
+        "counting_default:scratch", site, tmp_path, {"train.epochs": 3, "train.keep_last": True}
+    )
     assert kept.epoch == 3 and checkpoints.list_checkpoints(tmp_path) == [kept]
     assert checkpoints.best_step(tmp_path) == kept.step
 
@@ -136,34 +141,34 @@ def test_an_existing_run_is_never_overwritten(site, counting_run, tmp_path):
         return {path: path.read_bytes() for path in counting_run.rglob("*") if path.is_file()}
 
     before = contents()
-    train("counting_default", site, counting_run, COUNTING_RUN)
+    train("counting_default:scratch", site, counting_run, COUNTING_RUN)
     with pytest.raises(UserError, match="seed: 0 then, 1 now"):
-        train("counting_default", site, counting_run, COUNTING_RUN | {"seed": 1})
+        train("counting_default:scratch", site, counting_run, COUNTING_RUN | {"seed": 1})
     assert contents() == before
     with (
         filelock.FileLock(counting_run / ".lock"),
         pytest.raises(UserError, match="training there now"),
     ):
-        train("counting_default", site, counting_run, COUNTING_RUN | {"train.epochs": 4})
+        train("counting_default:scratch", site, counting_run, COUNTING_RUN | {"train.epochs": 4})
     (tmp_path / "checkpoints").mkdir()
     with pytest.raises(UserError, match="another program's run"):
-        train("counting_default", site, tmp_path)
+        train("counting_default:scratch", site, tmp_path)
     (tmp_path / "run.json").write_text('{"mine": 1}')
     with pytest.raises(UserError, match="cannot be read"):
-        train("counting_default", site, tmp_path)
+        train("counting_default:scratch", site, tmp_path)
 
 
 def test_resuming_on_changed_labels_is_refused(site, tmp_path):
     root = shutil.copytree(site, tmp_path / "site")
-    train("counting_default", root, tmp_path / "run", {"train.epochs": 1})
+    train("counting_default:scratch", root, tmp_path / "run", {"train.epochs": 1})
     (root / "val.csv").write_text("".join((root / "val.csv").read_text().splitlines(True)[:-1]))
     with pytest.raises(UserError, match="have changed"):
-        train("counting_default", root, tmp_path / "run", {"train.epochs": 2})
+        train("counting_default:scratch", root, tmp_path / "run", {"train.epochs": 2})
 
 
 def test_a_diverging_run_stops(site, tmp_path):
     with pytest.raises(UserError, match=r"loss is (nan|inf)"):
-        train("counting_default", site, tmp_path, {"optimizer.learning_rate": 1e30})
+        train("counting_default:scratch", site, tmp_path, {"optimizer.learning_rate": 1e30})
 
 
 def test_a_nan_keeps_the_last_good_checkpoint(site, counting_run, tmp_path, monkeypatch):
@@ -174,7 +179,7 @@ def test_a_nan_keeps_the_last_good_checkpoint(site, counting_run, tmp_path, monk
 
     monkeypatch.setattr(loop, "train_step", poisoned)
     with pytest.raises(UserError, match="loss is nan near step"):
-        train("counting_default", site, workdir, COUNTING_RUN | {"train.epochs": 5})
+        train("counting_default:scratch", site, workdir, COUNTING_RUN | {"train.epochs": 5})
     assert outcome(workdir) == outcome(counting_run)
 
 
@@ -211,7 +216,7 @@ def test_fine_tuning_keeps_the_head_for_the_same_classes(site, counting_run, tmp
         "train.epochs": 1,
         "optimizer.learning_rate": 1e-20,
     }
-    train("counting_default", site, tmp_path, overrides)
+    train("counting_default:scratch", site, tmp_path, overrides)
     assert_trees_close(variables(tmp_path), variables(counting_run), atol=1e-12)
 
 
@@ -221,4 +226,6 @@ def test_fine_tuning_keeps_the_head_for_the_same_classes(site, counting_run, tmp
 )
 def test_unfit_fine_tuning_is_refused(site, counting_run, tmp_path, overrides, message):
     with pytest.raises(UserError, match=message):
-        train("counting_default", site, tmp_path, {"init_from": str(counting_run)} | overrides)
+        train(
+            "counting_default:scratch", site, tmp_path, {"init_from": str(counting_run)} | overrides
+        )

@@ -20,7 +20,7 @@ from ml_collections import ConfigDict
 from acoustic_jax.configs import counting_default
 
 def get_config():
-    keys = counting_default.get_config().to_dict()
+    keys = counting_default.get_config("scratch").to_dict()
     keys |= {"model": {"name": "rate_counter"}, "loss": {"matching_weight": 1.0}, "augment": {}}
     keys["train"]["min_clips"], keys["optimizer"]["learning_rate"] = 0, 3e-3
     return ConfigDict(keys | {"decoding": {"tune": False}})

@@ -100,16 +100,21 @@ def test_when_one_process_dies_the_other_says_so(launch, tones, tmp_path):
 
 
 def test_kills_while_preparing_training_and_saving_change_no_bit(site, tmp_path):
-    overrides = QUICK["counting_default"] | {"train.epochs": 20}
-    killed = run_with_kills(arguments("counting_default", site, overrides), tmp_path, 3, seed=0)
-    train("counting_default", site, tmp_path / "whole", overrides)
+    overrides = QUICK["counting_default:scratch"] | {"train.epochs": 20}
+    killed = run_with_kills(
+        arguments("counting_default:scratch", site, overrides), tmp_path, 3, seed=0
+    )
+    train("counting_default:scratch", site, tmp_path / "whole", overrides)
     assert outcome(killed) == outcome(tmp_path / "whole")
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 def test_a_plain_run_has_no_socket_and_a_failed_write_stops_it(site, tmp_path):
-    overrides, workdir = QUICK["counting_default"] | {"train.epochs": 10_000}, tmp_path / "run"
-    words = "train", "--workdir", workdir, *arguments("counting_default", site, overrides)
+    overrides, workdir = (
+        QUICK["counting_default:scratch"] | {"train.epochs": 10_000},
+        tmp_path / "run",
+    )
+    words = "train", "--workdir", workdir, *arguments("counting_default:scratch", site, overrides)
     with start(words, log := tmp_path / "log", stdin=subprocess.DEVNULL) as process:
         wait_for(lambda: len(read_metrics(workdir)) > 1, process, log)
         tables = (Path(f"/proc/{process.pid}/net/{kind}") for kind in ("tcp", "tcp6", "udp"))

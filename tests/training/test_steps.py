@@ -38,7 +38,9 @@ def test_every_step_lowers_for_accelerators_with_exact_features(name):
         assert bool(products) == ("log_mel" in config.features.names)
 
 
-@pytest.mark.parametrize("name", ["counting_matching", "counting_default", "events_default"])
+@pytest.mark.parametrize(
+    "name", ["counting_matching", "counting_default:scratch", "events_default"]
+)
 def test_no_audio_or_features_cross_between_devices(name):
     system, mesh = make_system(name, QUICK.get(name, TINY_CRNN)), make_mesh(jax.devices("cpu"))
     learner, batch = Learner(system, optax.sgd(0.1)), make_batch(system, 8, 200_000)
