@@ -204,7 +204,8 @@ class Predictor:
         """The task's metrics on a split of the run's data, or of the data under `root`."""
         chosen, task = self.split(split, root), self.system.task
         predictions = self.predict_split(chosen)
-        metrics = {"split": chosen.name} | task.evaluate(predictions, chosen.clips, chosen.targets)
+        metrics = task.evaluate(predictions, chosen.clips, chosen.targets)
+        metrics = {"split": chosen.name} | metrics
         notes, faults = remarks(predictions)
         if all(prediction.faults for prediction in predictions):
             raise UserError(*faults)

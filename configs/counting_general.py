@@ -19,5 +19,5 @@ def get_config() -> ConfigDict:
     config.loss.update(mse_weight=0.0, likelihood_weight=0.5)
     config.optimizer.update(name="muon", weight_decay=0.05)
     config.optimizer.default_rates.update(scratch=3e-3)
-    config.train.update(epochs=14, batch_size=8, keep_last=True)
+    config.train.update(epochs=11, batch_size=8, keep_last=True)
     return config

@@ -22,7 +22,7 @@ from acoustic_jax.training.steps import Learner, init_state, train_step
 _SECONDS = {
     "counting_baseline": 60,
     "counting_matching": 60,
-    "counting_default": 60,
+    "counting_default:scratch": 60,
     "scene_framecnn": 10,
     "events_default": 10,
 }

@@ -43,7 +43,7 @@ def test_a_new_model(run, folder):
 def test_using_a_counter(run, folder, counting_run, capsys):
     Path("runs").mkdir()
     Path("runs/a").symlink_to(counting_run)
-    for words in *commands("docs/counting.md")[1:], commands("docs/sharing.md")[-1]:
+    for words in *commands("docs/counting.md")[:2], commands("docs/sharing.md")[-1]:
         run(*words)
     for code in blocks("docs/sharing.md", "python"):
         exec(code, {})

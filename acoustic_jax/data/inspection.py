@@ -4,7 +4,7 @@ The evidence is each pair's GCC-PHAT in some short blocks, half of them the loud
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Real
@@ -120,7 +120,7 @@ class _Pairs:
         return (clear >= min(_FEW, len(self.lags[0])) / 2) | (abs(self.polarity) > chance)
 
 
-def _names(channels: np.ndarray) -> str:
+def _names(channels: Any) -> str:
     numbers = np.flatnonzero(channels)
     return f"channel{'s' * (len(numbers) > 1)} {listing(numbers)}"
 

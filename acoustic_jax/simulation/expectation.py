@@ -35,7 +35,7 @@ class _Heard(NamedTuple):
 
     Attributes:
       cosine: of the bearing.
-      sweep: how fast that changes, in 1/s.
+      sweep: how much that changes within a frame, and over the source's own length.
       direct: the power that arrives, over that at 1 m.
       hidden: the part of `direct` that has to pass an obstacle.
       diffuse: the reverberant power, likewise.
@@ -50,9 +50,15 @@ class _Heard(NamedTuple):
     spectra: Float[Array, "blocks sources bands"]
 
 
+def _joined(groups: list[_Heard]) -> _Heard:
+    axes = [2, 2, 2, 2, 2, 1]  # Of the sources, in each field.
+    return _Heard(*map(jnp.concatenate, zip(*groups, strict=True), axes))
+
+
 def _moving(
-    scene: Scene, x: Array, y: Array, velocity: Array, gain: Array, spectra: Array
+    scene: Scene, x: Array, y: Array, velocity: Array, span: Array, gain: Array, spectra: Array
 ) -> _Heard:
+    """Sources that cover `span` m of the road within a frame."""
     street, across = scene.setting.street, y**2 + scene.setting.height**2
     x -= velocity * jnp.sqrt(x**2 + across) / SPEED_OF_SOUND  # Where it was when it sounded.
     square = x**2 + across
@@ -60,7 +66,7 @@ def _moving(
     direct = _GROUND * gain / square
     return _Heard(
         street.cosine(x, y, distance),
-        abs(velocity) * across / (square * distance),
+        span * across / (square * distance),
         direct,
         direct * street.hidden(x, y),
         gain * street.diffuse(x, y),
@@ -78,6 +84,7 @@ def _vehicles(scene: Scene, time: Float[Array, "blocks frames"]) -> list[_Heard]
     motion = fleet.motion
     x, pace = motion.velocity * motion.progress(since), motion.pace(since)
     velocity, loudness = motion.velocity * pace, present * (0.15 + 0.85 * pace**2)
+    travel = abs(velocity) * (time[0, 1] - time[0, 0])
 
     heard = []
     for point in range(bodies.places.shape[-1]):
@@ -87,12 +94,15 @@ def _vehicles(scene: Scene, time: Float[Array, "blocks frames"]) -> list[_Heard]
         depth, rate, phase = jnp.unstack(bodies.flicker[..., point, :], axis=-1)
         gain = jnp.exp(ahead * (forward + horn * ahead) + depth * cos_turns(rate * since + phase))
         spectra = bodies.spectra[:, 0, :, point]
-        heard.append(_moving(scene, own, fleet.distance, velocity, loudness * gain, spectra))
+        span = jnp.sqrt(travel**2 + bodies.extents[..., point] ** 2)
+        heard.append(_moving(scene, own, fleet.distance, velocity, span, loudness * gain, spectra))
     for y, share in scene.setting.street.images(fleet.distance):
-        image = _moving(scene, x, y, velocity, loudness * share, bodies.spectra[:, 0].sum(2))
+        image = _moving(
+            scene, x, y, velocity, travel, loudness * share, bodies.spectra[:, 0].sum(2)
+        )
         heard.append(image._replace(hidden=0 * x, diffuse=0 * x))
-    span = jnp.where(bodies.aside == 0, 1, _SIDE_STREET_SPAN)
-    return [x._replace(cosine=bodies.aside + span * x.cosine, sweep=span * x.sweep) for x in heard]
+    view = jnp.where(bodies.aside == 0, 1, _SIDE_STREET_SPAN)
+    return [x._replace(cosine=bodies.aside + view * x.cosine, sweep=view * x.sweep) for x in heard]
 
 
 def _others(scene: Scene, time: Float[Array, "blocks frames"]) -> list[_Heard]:
@@ -105,7 +115,8 @@ def _others(scene: Scene, time: Float[Array, "blocks frames"]) -> list[_Heard]:
     since = time[..., None] - passers.time
     gain = passers.present * passers.bursts(since)
     x, own = passers.velocity * since, by_block(densities(passers.power))
-    people = _moving(scene, x, passers.distance, passers.velocity, gain, own)
+    travel = abs(passers.velocity) * (time[0, 1] - time[0, 0])
+    people = _moving(scene, x, passers.distance, passers.velocity, travel, gain, own)
     direct = gains[:, : len(cosines)].reshape(*time.shape, -1)
     none, still = 0 * direct, by_block(spectra[: len(cosines)])
     diffuse = direct * scene.setting.street.diffuse(0, 15) * 15**2 / _GROUND  # As at 15 m.
@@ -161,9 +172,8 @@ def expected_features(key: Array, scene: Scene, frontend: Frontend, frames: int)
     """The `band_levels` and `coherence` of one clip, without a batch axis."""
     street, recorder, background = scene.setting.street, scene.recorder, scene.background
     time = jnp.asarray(frame_times(frontend, frames), jnp.float32).reshape(-1, BLOCK)
-    parts = zip(*_vehicles(scene, time), *_others(scene, time), strict=True)
-    *gains, spectra = (jnp.concatenate(x, 2 - (k == 5)) for k, x in enumerate(parts))
-    heard, cells = _Heard(*gains, spectra), _cells(recorder.spacings, frontend)
+    heard = _joined([*_vehicles(scene, time), *_others(scene, time)])
+    cells = _cells(recorder.spacings, frontend)
     step = frontend.stride / frontend.sample_rate
 
     def total(gain: Array, spectra: Array) -> Array:
@@ -178,7 +188,7 @@ def expected_features(key: Array, scene: Scene, frontend: Frontend, frames: int)
     power = direct + diffuse + background.gains[:, -1:] * background.spectra[-1]
 
     k = cells.wavelengths * street.scale
-    cosine, width = heard.cosine[..., None], (heard.sweep * step)[..., None] ** 2 + recorder.blur**2
+    cosine, width = heard.cosine[..., None], heard.sweep[..., None] ** 2 + recorder.blur**2
     turns = k * (cosine * (1 + recorder.ripple) + street.head_delay(cosine, k)) + recorder.phase
     for error, (cycles, phase) in zip(recorder.scatter, recorder.waves, strict=True):
         turns += error * cos_turns(cycles * cosine + phase)
@@ -212,5 +222,5 @@ def expected_features(key: Array, scene: Scene, frontend: Frontend, frames: int)
     levels = decibels(power * to_bin) + recorder.gain
     levels += _DECIBELS * (loudness / np.sqrt(bins * frontend.pool) - 0.5 / bins)
     audible = jnp.broadcast_to(recorder.heard, time.size)[:, None]
-    levels = jnp.where(audible, levels.clip(-90), decibels(FLOOR))
+    levels = jnp.where(audible, levels.clip(-90), 10 * np.log10(FLOOR))
     return levels[None, :frames], (phases * cells.filled * audible)[:, :frames]

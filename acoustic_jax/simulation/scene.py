@@ -21,7 +21,7 @@ from acoustic_jax.simulation.street import Draws, Setting, cos_turns, draw_setti
 
 POINTS = 3  # Of a vehicle: its first axle with the engine, its middle axles, and its last axle.
 STILL_SOURCES = 5  # The first two are distant traffic at either end of the street.
-_URBAN_SHARE, _EMPTY_SHARE = 0.55, 0.1
+_URBAN_SHARE, _EMPTY_SHARE = 0.55, 0.12
 _MAX_RATE = 0.5  # Vehicles a second in a lane.
 _MAX_VEHICLES_A_SECOND = 1.7
 _MAX_MICROPHONES = 8
@@ -46,6 +46,7 @@ class Bodies(NamedTuple):
 
     Attributes:
       places: of each vehicle's points, in m ahead of its middle.
+      extents: the m over which each point's axles are spread.
       spectra: those points' `densities`.
       directivity: each point's log power changes by this times the cosine to its heading, and by
         the second number times its square.
@@ -55,6 +56,7 @@ class Bodies(NamedTuple):
     """
 
     places: Float[Array, "vehicles points"]
+    extents: Float[Array, "vehicles points"]
     spectra: Float[Array, "vehicles points bands"]
     directivity: Float[Array, "vehicles points 2"]
     flicker: Float[Array, "vehicles points 3"]
@@ -178,6 +180,7 @@ def draw_bodies(key: Array, fleet: Fleet, urban: Array, variety: float = 1.0) ->
     bearing = jnp.sign(shared.normal()) * shared.uniform(0.4, 0.75)
     return Bodies(
         places * length[:, None],
+        (length * (middle - 1).clip(0) / 3)[:, None] * np.array([0, 1, 0]),
         spectra,
         rough * jnp.stack([forward, horn], -1),
         jnp.stack([*flicker, draw.uniform(size=POINTS)], -1),
@@ -189,35 +192,44 @@ def _draw_background(
     key: Array, setting: Setting, urban: Array, time: Float[Array, " frames"]
 ) -> Background:
     """Its levels are drawn against that of a car in the middle of the road."""
-    draw = Draws(key, 32, (STILL_SOURCES + 2,))
+    draw = Draws(key, 48, (STILL_SOURCES + 2,))
     kind = np.arange(STILL_SOURCES + 2)
     distant, diffuse, alone = kind < 2, kind == STILL_SOURCES, kind > STILL_SOURCES
     car = densities(jnp.stack(emission.sound_power(1, 0.85 * setting.speed_limit, jnp))).sum(0)
     farthest = jnp.max(setting.street.lanes * (setting.street.directions != 0))
     car *= 2 / (((setting.street.lanes[0] + farthest) / 2) ** 2 + setting.height**2)
 
-    level = jnp.where(urban, draw.uniform(-28, -5), draw.uniform(-40, -9))
-    level = jnp.where(distant, level - 3, level)
-    level = jnp.where(alone, draw.uniform(-45, -8), level + 10 * draw.chance(0.06))
-    present = diffuse | alone | draw.chance(jnp.where(urban, 0.55, 0.25))
+    # Where nothing passes, one source may be as loud as traffic, and swell as a vehicle does.
+    empty = setting.rates.sum() == 0
+    loud = ~distant & ~diffuse & ~alone & draw.chance(empty * np.where(kind == 2, 0.75, 0.2))
+    level = jnp.where(urban, draw.uniform(-28, -5), draw.uniform(-40, -9)) - 3 * distant
+    level = jnp.where(loud, draw.uniform(-12, 15), level + 10 * draw.chance(0.06))
+    hiss = draw.chance(0.4 * empty)
+    level = jnp.where(alone, draw.uniform(-45, -8) * (1 - 0.6 * hiss), level)
+    present = diffuse | alone | loud | draw.chance(jnp.where(urban, 0.55, 0.25))
     octave = np.log2(BAND_CENTRES / 1000)
-    tilt = draw.normal(jnp.where(distant, 1, 2.5))[:, None] - distant[:, None]
-    shape = tilt * octave + jnp.where(distant, 1, 3)[:, None] * draw.normal(1, 8) @ _TO_BANDS
+    tilt = draw.normal(jnp.where(distant, 1, 2.5)) - distant + 3 * (alone & hiss)
+    shape = (
+        tilt[:, None] * octave + np.where(distant, 1, 3)[:, None] * draw.normal(1, 8) @ _TO_BANDS
+    )
+    narrow = loud * draw.uniform(-10, 15).clip(0)
+    shape -= narrow[:, None] * abs(octave - draw.uniform(-2.5, 2)[:, None])
     wind = alone * draw.chance(0.45) * 10 ** (draw.uniform(-15, 22) / 10)
     spectra = present[:, None] * 10 ** ((level[:, None] + shape) / 10)
     spectra += wind[:, None] * (BAND_CENTRES / BAND_CENTRES[0]) ** -3
 
     def wave(rate: Array) -> Array:
-        return (
-            sum(cos_turns(rate * x * time[:, None] + draw.uniform()) for x in (1, 0.41, 1.73)) / 2
-        )
+        turns = rate[:, None] * np.array([1, 0.41, 1.73]) * time[:, None, None]
+        return cos_turns(turns + draw.uniform(size=3)).sum(-1) / 2
 
-    swell = draw.uniform(0, jnp.where(diffuse, 4, 9)) * wave(draw.log_uniform(0.02, 0.3))
+    depth = draw.uniform(0, jnp.where(diffuse, 4, jnp.where(loud, 20, 9)))
+    swell = depth * (wave(draw.log_uniform(0.02, 0.3) * (1 + 1.5 * loud)) - 0.5 * loud)
     # Words, barks and knocks switch on and off.
     bursts = wave(draw.log_uniform(0.15, 3)) - draw.uniform(0, 1.1)
     gate = jnp.where(draw.chance(0.45) & ~distant & ~diffuse, 4 * jax.nn.sigmoid(15 * bursts), 1)
-    ends = jnp.where(kind == 0, 1, -1) * jnp.cos(jnp.radians(setting.street.yaw))
-    cosines = jnp.where(distant, ends * draw.uniform(0.85, 1), cos_turns(draw.uniform()))
+    ends = np.where(kind == 0, 1, -1) * jnp.cos(jnp.radians(setting.street.yaw))
+    cosines = cos_turns(draw.uniform()) * jnp.where(loud, draw.uniform(), 1)
+    cosines = jnp.where(distant, ends * draw.uniform(0.85, 1), cosines)
     return Background(cosines[:STILL_SOURCES], spectra * car, 10 ** (swell / 10) * gate)
 
 

@@ -156,7 +156,7 @@ class Setting(NamedTuple):
     street: Street
     height: Any
     speed_limit: Any
-    rates: Float[Array, " lanes"]
+    rates: Any
 
 
 def draw_setting(key: Array, urban: Any) -> Setting:

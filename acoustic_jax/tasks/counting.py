@@ -196,8 +196,8 @@ class Counting(Task):
                 *_cells([f"{speed:.1f}"], [speed]),
             )
             for p in predictions
-            for (time, _, label), speed in itertools.zip_longest(
-                p.events, p.speeds, fillvalue=math.nan
+            for (time, _, label), speed in zip(
+                p.events, p.speeds or itertools.repeat(math.nan), strict=False
             )
         ]
         rows.insert(0, ("path", "time", "label", "class", "direction", "speed"))

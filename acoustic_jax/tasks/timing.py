@@ -17,7 +17,7 @@ def _window_sums(x: Float[Array, "batch frames labels"]) -> Array:
     """Under triangles that overlap by half, so that no vehicle is cut off sharply."""
     frames = np.arange(x.shape[1])
     triangles = 1 - abs(frames - np.arange(0, len(frames) + _WINDOW, _WINDOW)[:, None]) / _WINDOW
-    return triangles.clip(0).astype(np.float32) @ x
+    return jnp.asarray(triangles.clip(0), x.dtype) @ x
 
 
 def timed_losses(

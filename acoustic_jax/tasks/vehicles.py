@@ -87,7 +87,8 @@ class Track(NamedTuple):
         """
         from scipy.ndimage import gaussian_filter1d, maximum_filter1d, uniform_filter1d  # Slow.
 
-        times, found = (self.edges[:-1] + self.edges[1:]) / 2, []
+        found: list[Event] = []
+        times = (self.edges[:-1] + self.edges[1:]) / 2
         step = np.median(np.diff(self.edges))
         half = min(len(times), math.ceil(_REACH / step))
         offsets = np.array(sorted(range(-half, half + 1), key=abs))
