@@ -21,6 +21,7 @@ _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _RANGES = {
     "seed": (0, 2**31 - 1),
     "data.val_fraction": (0.001, 0.9),
+    "data.rehearsal": (0, 4096),
     "data.simulation.clips": (1, 100_000),
     "data.simulation.val_clips": (1, 2000),
     "data.simulation.seconds": (1, 600),
@@ -55,6 +56,7 @@ _SIMULATION_FILES = ("data.simulation.engines", "data.simulation.pass_bys")
 COUNTING_DATA: dict[str, Any] = {
     "source": "recorded",
     "labels": "auto",
+    "rehearsal": 0,
     "mirror": "auto",
     "simulation": {
         "clips": 200,

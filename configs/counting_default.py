@@ -16,14 +16,15 @@ from acoustic_jax.files import PRETRAINED_COUNTER
 
 def _pretrained(config: ConfigDict) -> None:
     config.init_from = PRETRAINED_COUNTER
+    config.data.rehearsal = 4
     config.features.update(names=("band_levels", "coherence"), hop=256, pool=5)
     config.model.update(
         name="street_counter", width=96, dilations=(1, 2, 4, 8, 1, 2, 4), type_dilations=(1, 3)
     )
     config.augment = {"gain": 0.0, "equaliser": 1.5, "decoys": 0.0, "coherence": 0.0}
-    config.loss.update(time_weight=1.0, motion_weight=1.0)
-    config.optimizer.default_rates.update(scratch=2e-3, finetune=2e-4)
-    config.train.update(epochs=6, min_clips=240)
+    config.loss.update(mse_weight=0.0, time_weight=1.0, motion_weight=1.0)
+    config.optimizer.default_rates.update(scratch=2e-3, finetune=4e-4)
+    config.train.update(epochs=12, min_clips=120)
 
 
 def _scratch(config: ConfigDict) -> None:

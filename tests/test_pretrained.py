@@ -203,7 +203,7 @@ def test_it_fine_tunes_from_counts_or_times_and_finds_a_mirror(road, tmp_path):
         own = [(v.time - start, v.label) for v in VEHICLES if 0 <= v.time - start < 8]
         counts.append((f"{start}.wav", *(sum(x == k for _, x in own) for k in LABELS)))
         times += [(f"{start}.wav", *vehicle) for vehicle in own]
-    keys = {"train.epochs": 2, "train.min_clips": 24}
+    keys = {"train.epochs": 2, "train.min_clips": 24, "data.simulation.seconds": 8.0}
     write_table(root / "vehicles.csv", times)
     train("counting_default", root, tmp_path / "times", keys)
     write_table(root / "train.csv", counts)

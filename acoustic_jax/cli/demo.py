@@ -19,7 +19,7 @@ from acoustic_jax.training.loop import train_and_evaluate
 from acoustic_jax.workdir import RUN_FILE
 
 MINUTES = {"train": 24, "val": 8, "test": 24}
-SHORTER = {"train.epochs": 2, "train.min_clips": 96, "data.mirror": "no"}
+SHORTER = {"train.epochs": 2, "train.min_clips": 96, "data.mirror": "no", "data.rehearsal": 0}
 
 
 def run_demo(

@@ -23,6 +23,7 @@ _LEVEL_SCALE = 8.0  # dB
 _MAX_LEVEL = 4.0  # In units of that scale.
 _INITIAL_LOGIT = -4.5
 _TYPICAL_DISTANCE = 8.0  # m
+_GATE_STEPS, _HINT = 6, (0.1, 0.25)
 _PRIOR_VEHICLES = 0.5  # A mean over fewer vehicles than this is not trusted.
 
 Views = Float[Array, "2*batch steps width"]  # Each clip, and then its mirror image.
@@ -36,6 +37,17 @@ def _local_mean(x: Float[Array, "batch steps ..."], weights: Array, steps: int) 
         return lax.reduce_window(x, 0.0, lax.add, window, (1,) * x.ndim, "SAME")
 
     return around(x * weights) / jnp.maximum(around(weights), 1e-6)
+
+
+def _gate(passing: Views) -> Views:
+    """0 where less than a hint of a vehicle passes within a second, and 1 where more does.
+
+    Training leaves a faint rate everywhere, for hidden vehicles. It would add up on an empty road.
+    """
+    nearby = lax.reduce_window(
+        passing, 0.0, lax.add, (1, 2 * _GATE_STEPS + 1, 1), (1, 1, 1), "SAME"
+    )
+    return jnp.clip((nearby - _HINT[0]) / (_HINT[1] - _HINT[0]), 0, 1)
 
 
 def _other_view(x: Views) -> Views:
@@ -102,7 +114,9 @@ class StreetCounter(nn.Module):
     @property
     def reach(self) -> int:
         """The frames on either side that finding a vehicle depends on."""
-        return _FRAMES * (sum(self.dilations) + sum(self.type_dilations) + _TAPS + _STEADY)
+        return _FRAMES * (
+            sum(self.dilations) + sum(self.type_dilations) + _TAPS + _STEADY + _GATE_STEPS
+        )
 
     @nn.compact
     def __call__(
@@ -151,6 +165,8 @@ class StreetCounter(nn.Module):
             return nn.Dense(outputs, kernel_init=nn.initializers.zeros, name=name)(inputs)
 
         passing = zero_padding(nn.sigmoid(_INITIAL_LOGIT + head("passing_head", x, 1)), both)
+        if not train:
+            passing *= _gate(passing)
 
         levels = _local_mean(step_mean(levels), number, 2)
         shapes = zero_padding(levels - levels[..., 4:10].mean(-1, keepdims=True), mask)

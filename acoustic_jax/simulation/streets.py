@@ -21,7 +21,7 @@ from acoustic_jax.sharding import everywhere, per_device, replicated
 from acoustic_jax.simulation.expectation import expected_features, frame_times
 from acoustic_jax.simulation.scene import Scene, draw_scene
 
-_TRAINING, _VALIDATION = range(2)
+_TRAINING, _VALIDATION, _REHEARSAL = range(3)
 
 
 def _events(scene: Scene, frontend: Frontend, seconds: float) -> Float[Array, "vehicles 4"]:
@@ -72,10 +72,15 @@ class Streets:
     steps: int
 
     @classmethod
-    def from_config(cls, config: ConfigDict, frontend: Frontend, mesh: Mesh) -> "Streets":
+    def from_config(
+        cls, config: ConfigDict, frontend: Frontend, mesh: Mesh, batch_size: int = 0
+    ) -> "Streets":
+        """By default with the config's own batch size."""
         if frontend.names != ("band_levels", "coherence"):
-            raise UserError("data.source=streets makes only features.names=band_levels,coherence")
-        settings, size = config.data.simulation, config.train.batch_size
+            raise UserError(
+                "data.source=streets and data.rehearsal need features.names=band_levels,coherence"
+            )
+        settings, size = config.data.simulation, batch_size or config.train.batch_size
         length = round(settings.seconds * frontend.sample_rate)
         return cls(frontend, length, size, mesh, -(-settings.clips // size))
 
@@ -85,6 +90,10 @@ class Streets:
         key = np.array([seed, purpose], np.uint32)
         with jax.set_mesh(self.mesh):
             return simulate_batch(key, numbers, self.frontend, self.length)
+
+    def rehearsal(self, seed: int, step: int) -> Batch:
+        """Other streets than those of `batches`, which the weights have already been trained on."""
+        return self._batch(seed, _REHEARSAL, step)
 
     def validation(self, clips: int) -> list[Record]:
         """The same for every seed."""

@@ -42,6 +42,7 @@ class Data:
       epoch: gives an epoch's clips, always as many.
       run: its config has the fold, the array and `data.mirror` decided.
       maker: makes the training batches instead of `batcher`: of frames, or of streets.
+      streets: with `data.rehearsal`, makes a second batch for each step.
     """
 
     train: Sequence[Record]
@@ -50,11 +51,21 @@ class Data:
     batcher: Batcher
     run: Run
     maker: FrameBatcher | Streets | None = None
+    streets: Streets | None = None
 
     @functools.cached_property
     def steps(self) -> int:
         """In an epoch."""
         return self.maker.steps if self.maker else self.batcher.steps(self.epoch(0))
+
+    @property
+    def updates(self) -> int:
+        """Of the weights, in the whole run."""
+        return self.run.config.train.epochs * self.steps * (2 if self.streets else 1)
+
+    def rehearsals(self, step: int) -> list[Batch]:
+        """What is trained on after a step's own batch, so that fine-tuning forgets nothing."""
+        return [self.streets.rehearsal(self.run.config.seed, step)] if self.streets else []
 
     @property
     def description(self) -> str:
@@ -73,7 +84,12 @@ class Data:
 def load_data(config: ConfigDict, mesh: Mesh) -> Data:
     if draws_streets(config):
         return _streets(config, mesh)
-    return _simulated(config, mesh) if is_simulated(config) else _recorded(config, mesh)
+    data = _simulated(config, mesh) if is_simulated(config) else _recorded(config, mesh)
+    if "rehearsal" not in config.data or not config.data.rehearsal:
+        return data
+    frontend = System.from_config(data.run.config, LABELS).frontend
+    streets = Streets.from_config(config, frontend, mesh, config.data.rehearsal)
+    return dataclasses.replace(data, streets=streets)
 
 
 def _batcher(

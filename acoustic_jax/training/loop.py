@@ -72,7 +72,7 @@ def train_and_evaluate(
         mesh = make_mesh(devices)
         data = load_data(config, mesh)
         config = data.run.config
-        optimizer = make_optimizer(config.optimizer, config.train.epochs * data.steps)
+        optimizer = make_optimizer(config.optimizer, data.updates)
         system = System.from_config(config, data.run.classes)
         learner = Learner(system, optimizer, config.train.freeze)
         progress = on_leader(lambda: store.claim(data.run))
@@ -186,6 +186,8 @@ def _fit(
             batch = next(batches)
             totals["input_wait_seconds"] += time.perf_counter() - asked
             state, losses = train_step(learner, state, _place(batch, mesh), key, step)
+            for extra in data.rehearsals(step):
+                state, _ = train_step(learner, state, _place(extra, mesh), key, step)
             unread.append((losses, batch))
             step += 1
             read_losses(keep=int(step < epoch * data.steps))
