@@ -18,6 +18,6 @@ def get_config() -> ConfigDict:
     config.augment.equaliser = 0.0
     config.loss.update(likelihood_weight=0.5)
     config.optimizer.update(name="muon", weight_decay=0.05)
-    config.optimizer.default_rates.update(scratch=3e-3, finetune=2e-4)
-    config.train.update(epochs=11, batch_size=8, min_clips=240, keep_last=True)
+    config.optimizer.default_rates.update(scratch=3e-3)
+    config.train.update(epochs=11, batch_size=8, keep_last=True)
     return config

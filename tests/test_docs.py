@@ -70,6 +70,7 @@ def test_every_command_parses_and_every_link_leads_somewhere():
 def test_every_key_is_documented():
     text = (TOP / "docs/configs.md").read_text("utf-8")
     for name in shipped_configs():
-        for key in flatten(resolve(load_config(name, {"data.root": "."}))):
+        root = "" if name == "counting_general" else "."
+        for key in flatten(resolve(load_config(name, {"data.root": root}))):
             groups = [f"`{'.'.join(key.split('.')[:depth])}.*`" for depth in (1, 2)]
             assert any(x in text for x in (f"`{key}`", *groups)), key

@@ -58,7 +58,8 @@ def test_it_is_small_and_is_what_its_config_trains(counter):
     files = (Path(acoustic_jax.__file__).parent / "pretrained").rglob("*")
     assert sum(file.stat().st_size for file in files if file.is_file()) <= 3e6
     config = resolve(load_config("counting_general", {"data.mirror": "no"}))
-    assert flatten(counter.run.config) == flatten(config)
+    unused = dict.fromkeys(["train.min_clips", "optimizer.default_rates.finetune"])
+    assert flatten(counter.run.config) | unused == flatten(config) | unused
     assert counter.history[-1]["epoch"] == config.train.epochs
 
 

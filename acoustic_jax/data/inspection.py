@@ -28,6 +28,7 @@ _CLEAR = 5.5  # A peak of the GCC-PHAT that stands this many deviations high is 
 _FEW = 6  # Blocks that may agree by chance.
 _COPY = 0.93  # Real microphones never agree this well in phase at all frequencies.
 _IN_PHASE = 0.17  # At a spacing under this many wavelengths, sound from anywhere is in phase.
+_OUT_OF_PHASE = -0.12  # Three deviations of `polarity`, for a pair with nothing in common.
 _TOO_WIDE, _TOO_NARROW = 1.6, 0.45  # Delays, over those of the stated spacing.
 _MISFIT = 0.18  # The share of the delays that no plane wave across the stated array explains.
 _LONG_ENOUGH = 25.0  # s, to be sure that the largest delay has been heard.
@@ -117,7 +118,7 @@ class _Pairs:
         """Whether a pair hears anything in common."""
         clear = (self.heights.max(0) > _CLEAR).sum(0)
         chance = 1.5 / np.sqrt(len(self.lags[0]))  # Four deviations, for the fewest bins.
-        return (clear >= min(_FEW, len(self.lags[0])) / 2) | (abs(self.polarity) > chance)
+        return (clear >= _FEW / 2) | (abs(self.polarity) > chance)
 
 
 def _names(channels: Any) -> str:
@@ -187,72 +188,75 @@ def _geometry(pairs: _Pairs, gains: np.ndarray, seconds: float) -> tuple[str, st
     return ("", cause) if seconds >= _LONG_ENOUGH else (cause, "")
 
 
+def _block_powers(blocks: Real[np.ndarray, "channels blocks time"], scale: Any) -> np.ndarray:
+    """Of the differences between samples, which ignore an offset and most of the wind."""
+    power = np.square(np.diff(blocks[..., : _BLOCK // 8] * scale)).mean(-1)  # A part is enough,
+    for channel, block in np.argwhere(power < _SILENT):  # unless that part is silent.
+        power[channel, block] = np.square(np.diff(blocks[channel, block] * scale)).mean()
+    return power
+
+
+def _dropout(power: Float[np.ndarray, "channels blocks"], pairs: list[Any], rate: int) -> str:
+    """The fault, if for some time none of these pairs has sound at both of its microphones."""
+    shares = power / power.max(0)
+    usual = np.quantile(shares, 0.9, axis=1, keepdims=True)
+    working = (power > _SILENT) & (shares > usual * 10 ** (-_DROPOUT_DB / 10))
+    lost = ~np.any([working[i] & working[j] for i, j in pairs], 0)
+    if (seconds := lost.sum() * _BLOCK / rate) <= _DROPOUT:
+        return ""
+    return f"{_names(~working[:, lost].all(1))}: no sound for {seconds:.0f} s"
+
+
+def _inverted(pairs: _Pairs, live: Bool[np.ndarray, " channels"]) -> Bool[np.ndarray, " channels"]:
+    """The smaller of two groups of channels that are out of phase with each other, if any."""
+    polarity = pairs.polarity * np.outer(live, live)
+    if polarity.min() > _OUT_OF_PHASE:
+        return np.zeros_like(live)
+    signs = np.sign(np.linalg.eigh(polarity)[1][:, -1]) * live
+    return signs * (signs.sum() + 0.5 * signs[live][0]) < 0
+
+
 def inspect_array(samples: Real[np.ndarray, "channels time"], frontend: Frontend) -> Inspection:
     """For a frontend that has `positions`.
 
     One that does not fit any array has learned its own as it was, with any inverted or misplaced
     microphone. For it, those are only grounds for doubt.
     """
-    (channels, length), rate, microphones = (
-        samples.shape,
-        frontend.sample_rate,
-        frontend.microphones,
-    )
-    needed = list(itertools.combinations(range(channels), 2))
-    if frontend.fits_any_array:
-        needed = [pair[:2] for pair in road_pairs(microphones)]
+    (channels, length), rate = samples.shape, frontend.sample_rate
     scale = np.float32(1 / np.iinfo(samples.dtype).max if samples.dtype.kind == "i" else 1)
     if length < _BLOCK:
         samples = np.pad(samples, [(0, 0), (0, _BLOCK - length)], "edge")
-    blocks = samples[:, : max(length, _BLOCK) // _BLOCK * _BLOCK].reshape(channels, -1, _BLOCK)
-    # Differences ignore an offset and most of the wind. A part of each block is enough.
-    power = np.square(np.diff(blocks[..., : _BLOCK // 8] * scale)).mean(-1)
-    for channel, block in np.argwhere(power < _SILENT):
-        power[channel, block] = np.square(np.diff(blocks[channel, block] * scale)).mean()
-    gains, silent = np.ones(channels), power.max(0) < _SILENT
-    if silent.all():
-        return Inspection(gains, silent)
-    sounding = np.flatnonzero(~silent)
+    blocks = samples[:, : samples.shape[1] // _BLOCK * _BLOCK].reshape(channels, -1, _BLOCK)
+    power = _block_powers(blocks, scale)
+    found = Inspection(np.ones(channels), power.max(0) < _SILENT)
+    if len(sounding := np.flatnonzero(~found.silent)) < _FEW:  # Too little to tell anything.
+        return found
     spread = sounding[np.linspace(0, len(sounding) - 1, _BLOCKS // 2).astype(int)]
     loudest = sounding[np.argsort(-np.median(power[:, sounding], 0))]
-    chosen = list(dict.fromkeys([*spread, *loudest[:_BLOCKS]]))[:_BLOCKS]
-    picked, power = blocks[:, chosen] * scale, power[:, sounding]
-    pairs, corrections = _Pairs(picked, rate, np.array(microphones, float)), []
-
+    picked = blocks[:, list(dict.fromkeys([*spread, *loudest[:_BLOCKS]]))[:_BLOCKS]] * scale
+    pairs = _Pairs(picked, rate, np.array(frontend.microphones, float))
     if not pairs.related.any():
-        if len(chosen) < 2 * _FEW and power.min() > _SILENT:  # Too short to tell.
-            return Inspection(gains, silent)
-        return Inspection(gains, silent, (), *_unrelated(pairs, picked.var(-1).mean()))
-    dead = ~pairs.related.any(1)
-    copied = (abs(pairs.between(1000, 6000)) > _COPY).any(1)
-    gains[dead | copied] = 0
+        doubt, fault = _unrelated(pairs, picked.var(-1).mean())
+        return found._replace(doubt=doubt, fault=fault)
+
+    dead, copied = ~pairs.related.any(1), (abs(pairs.between(1000, 6000)) > _COPY).any(1)
     causes = [f"{_names(dead)}: no sound in common with the others"] * bool(dead.any())
     causes += [f"{_names(copied)}: copies of one signal"] * bool(copied.any())
-    if not any(gains[i] and gains[j] for i, j in needed):
-        return Inspection(
-            gains, silent, fault=f"{'; '.join(causes)}, which leaves no pair along the road"
-        )
-    corrections += [f"{cause}; counted with the other microphones" for cause in causes]
+    live, needed = ~dead & ~copied, list(itertools.combinations(range(channels), 2))
+    if frontend.fits_any_array:
+        needed = [pair[:2] for pair in road_pairs(frontend.microphones)]
+    if not (left := [(i, j) for i, j in needed if live[i] and live[j]]):
+        return found._replace(fault=f"{'; '.join(causes)}, which leaves no pair along the road")
+    if fault := _dropout(power[:, sounding], left, rate):
+        return found._replace(fault=fault)
 
-    shares = power / power.max(0)
-    usual = np.quantile(shares, 0.9, axis=1, keepdims=True)
-    working = (power > _SILENT) & (shares > usual * 10 ** (-_DROPOUT_DB / 10))
-    lost = ~np.any([working[i] & working[j] for i, j in needed if gains[i] and gains[j]], 0)
-    if (seconds := lost.sum() * _BLOCK / rate) > _DROPOUT:
-        names = _names(~working[:, lost].all(1) & (gains != 0))
-        return Inspection(gains, silent, fault=f"{names}: no sound for {seconds:.0f} s")
-
-    polarity = pairs.polarity * np.outer(gains, gains)
-    if polarity.min() < -0.12:
-        signs = np.sign(np.linalg.eigh(polarity)[1][:, -1]) * gains
-        signs *= np.sign(signs.sum() + 0.5 * signs[gains != 0][0])  # Invert the fewer.
-        if (signs < 0).any():
-            gains = np.where(signs < 0, -1, gains)
-            corrections.append(f"{_names(signs < 0)}: inverted polarity, which was corrected")
+    corrections = [f"{cause}; counted with the other microphones" for cause in causes]
+    inverted = _inverted(pairs, live)
+    flips = [f"{_names(inverted)}: inverted polarity"] * bool(inverted.any())
+    gains = np.where(inverted, -1.0, live)
     doubt, fault = _geometry(pairs, gains, length / rate)
     if frontend.fits_any_array:
-        return Inspection(gains, silent, tuple(corrections), doubt, fault)
-    inverted = f"{_names(gains < 0)}: inverted polarity" * bool((gains < 0).any())
-    return Inspection(
-        np.ones(channels), silent, (), "; ".join(filter(None, [*causes, inverted, doubt, fault]))
-    )
+        corrections += [f"{flip}, which was corrected" for flip in flips]
+        return Inspection(gains, found.silent, tuple(corrections), doubt, fault)
+    doubt = "; ".join(filter(None, [*flips, doubt, fault]))
+    return Inspection(abs(gains), found.silent, tuple(corrections), doubt)

@@ -22,22 +22,12 @@ def test_silence_dead_channels_and_odd_lengths_are_counted(run, site, counting_r
     clips = {"silence": 0 * x, "dead": x * [1, 0, 1, 1], "tail": tail, "whole": x}
     for name, samples in (clips | {"second": x[:16_000], "blip": x[:9], "nearly": x[:-20]}).items():
         soundfile.write(f"in/{name}.flac", samples, 16_000)
-    run(
-        "predict",
-        "--workdir",
-        counting_run,
-        "--out",
-        "out",
-        "--events",
-        "e",
-        "--minutes",
-        "m",
-        "in",
-    )
+    words = "predict", "--workdir", counting_run, "--out", "out", "--events", "e", "--minutes", "m"
+    assert "error: in/silence.flac: not counted" in run(*words, "in", status=1)
+    (tmp_path / "in/silence.flac").unlink()
+    run(*words, "in")
     counts = read_counts(tmp_path / "out")  # It refuses what is not finite.
-    assert len(counts) == 7 and [k for k, row in counts.items() if not any(row)] == [
-        "in/silence.flac"
-    ]
+    assert len(counts) == 6 and all(map(any, counts.values()))
     assert counts["in/nearly.flac"] == pytest.approx(counts["in/whole.flac"], abs=0.01)
 
 

@@ -53,6 +53,8 @@ def test_a_clip_scores_the_same_alone_and_padded(name):
     system = make_system(name, SMALL[name])
     variables, run = random_variables(system), runner(system, False)
     variables["params"].get("head", {})["bias"] = np.full(4, 3, np.float32)  # Past the ReLU.
+    if name == "counting_default":
+        variables["params"]["passing_head"]["bias"] += 4  # Past the gate.
     lengths = np.array([38_000, 10, 0])
     samples = noise(system, 3, 50_000) * (np.arange(50_000) < lengths[:, None, None])
     together = run(variables, samples, lengths)[0]

@@ -14,7 +14,7 @@ import pytest
 from acoustic_jax import checkpoints
 from acoustic_jax.workdir import read_metrics
 from experiments.kills import outcome, run_with_kills, start, wait_for
-from tests.helpers import QUICK, TINY_CRNN, assert_trees_close, train, variables
+from tests.helpers import QUICK, TINY_COUNTER, TINY_CRNN, assert_trees_close, train, variables
 
 # SGD, as Adam would blow rounding errors up. 11 clips in batches of 5 leave the second process
 # one clip and then none.
@@ -88,6 +88,16 @@ def test_two_processes_resume_one_and_a_signal_to_either_saves_both(alone, launc
     assert [leader.wait(60), follower.wait(60)] == [128 + signal.SIGTERM] * 2
     assert f"Saved step {checkpoints.latest(workdir).step};" in (tmp_path / "log0").read_text()
     assert_same_metrics(workdir, alone[1])
+
+
+def test_two_processes_fine_tune_and_rehearse_as_one(site, launch, tmp_path):
+    keys = {"train.epochs": 1, "train.min_clips": 0, "optimizer.name": "sgd"}
+    keys |= {"data.mirror": "no", "data.simulation.seconds": 4.0, "decoding.tune": False}
+    keys |= TINY_COUNTER | {"init_from": "", "optimizer.learning_rate": 0.05}
+    processes = launch(1, "counting_default", site, keys)
+    train("counting_default", site, tmp_path / "alone", keys)
+    assert [process.wait(180) for process in processes] == [0, 0], (tmp_path / "log0").read_text()
+    assert_trees_close(variables(tmp_path / "run"), variables(tmp_path / "alone"), atol=1e-4)
 
 
 def test_when_one_process_dies_the_other_says_so(launch, tones, tmp_path):
