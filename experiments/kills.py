@@ -94,7 +94,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder, simulator = Path(scratch), Simulator(Site(density=6000))
         write_site(folder / "site", simulator, {"train": 11, "val": 5}, seed=0, seconds=4)
-        words = ["--config", "counting_default", f"--config.data.root={folder / 'site'}"]
+        words = ["--config", "counting_default:scratch", f"--config.data.root={folder / 'site'}"]
         words += [f"--config.train.epochs={3 * arguments.kills}", "--config.train.min_clips=100"]
         killed = run_with_kills(words, folder, arguments.kills, arguments.seed)
         found = outcome(killed)

@@ -37,6 +37,11 @@ def test_format_1_resumes_with_a_config_of_its_time(tmp_path):
     [
         ("format2", [0.58018535, 0.4811583], ((0, 0.5, "b"),)),  # By its tuned thresholds.
         ("format3", [0.01669403, 0.01993394, 0.01669403, 0.01859767], ()),  # It is paused.
+        (
+            "format4",
+            [0.35355920, 0.00508821, 0.38908818, 0.25476807],
+            (pytest.approx((0.16213, 0.16213, "cv_left"), abs=1e-4),),
+        ),
     ],
 )
 def test_a_moved_run_predicts_the_same_without_its_data(tmp_path, name, scores, events):
@@ -47,7 +52,7 @@ def test_a_moved_run_predicts_the_same_without_its_data(tmp_path, name, scores, 
     assert found.events == events
 
 
-@pytest.mark.parametrize("name", ["format2", "format3"])
+@pytest.mark.parametrize("name", ["format2", "format3", "format4"])
 def test_a_run_resumes_with_its_stored_config(run, tmp_path, name):
     workdir = shutil.copytree(FORMAT_1.with_name(name), tmp_path / "run")
     run("train", "--workdir", workdir, "--config", workdir / "run.json", "--config.train.epochs=2")

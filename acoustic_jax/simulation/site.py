@@ -22,6 +22,7 @@ from acoustic_jax.simulation.street import LANE_WIDTH, Setting, Street, draw_set
 
 PEAK_RATE = 1.2  # Of the density: 0.9 for cars, and 0.3 for commercial vehicles.
 _EARS = ((0.115, 0.0, 0.0), (-0.115, 0.0, 0.0))
+_MAX_YAW = 45.0
 _FACADE_SETBACK = 5.0  # m from the last lane's centre, unless a meta.json says otherwise.
 
 
@@ -78,6 +79,8 @@ class Site:
         street = street._replace(
             lanes=tuple(street.lanes[:used]), directions=tuple(map(int, street.directions[:used]))
         )
+        # Its meta.json states the yaw, and a counter refuses an array that it knows to face away.
+        street = street._replace(yaw=max(-_MAX_YAW, min(street.yaw, _MAX_YAW)))
         distance, density = street.lanes[0] - LANE_WIDTH / 2, sum(rates) * 3600 / PEAK_RATE
         return cls(height, distance, limit, density, _EARS if street.head else LINE, street)
 

@@ -22,6 +22,8 @@ def ship(workdir: Path, out: Path) -> None:
     best = checkpoints.best_of(checkpoints.list_checkpoints(workdir))
     with atomic(out) as folder:
         checkpoints.save(folder, best, variables, ())
+        for marker in folder.rglob("commit_success.txt"):  # Orbax writes a local path into each.
+            marker.write_text("")
         for name in RUN_FILE, METRICS_FILE, TUNING_FILE:
             shutil.copyfile(workdir / name, folder / name)
         if out.exists():
