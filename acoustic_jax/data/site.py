@@ -37,7 +37,7 @@ def read_vehicles(path: Path) -> dict[str, list[tuple[float, str]]]:
     for row in read_table(path, ("path", "time", "label")):
         label = "_".join(canonical(row.label).split())
         vehicles = clips.setdefault(row.path, [])
-        if not label and not row.cells["time"]:
+        if not label and not row.cells["time"] and Path(row.path).suffix:
             continue
         choose(dict.fromkeys(LABELS), label, f"{row.where}: label")
         if "counted" not in row.cells or row.number("counted"):

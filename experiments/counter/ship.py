@@ -23,7 +23,7 @@ def ship(workdir: Path, out: Path) -> None:
     with atomic(out) as folder:
         checkpoints.save(folder, best, variables, ())
         for marker in folder.rglob("commit_success.txt"):  # Orbax writes a local path into each.
-            marker.write_text("")
+            marker.write_text("Checkpoint commit was successful\n")
         for name in RUN_FILE, METRICS_FILE, TUNING_FILE:
             shutil.copyfile(workdir / name, folder / name)
         if out.exists():
