@@ -156,12 +156,8 @@ class Predictor:
         config = self.run.config
         if is_simulated(config) and not root and not has_index(Path(config.data.root)):
             return self.simulated_split(name)
-        if (
-            root
-            and not self._meta
-            and self.system.frontend.fits_any_array
-            and (meta := site_meta(Path(root).expanduser()))
-        ):
+        open_array = self.system.frontend.fits_any_array and not self._meta
+        if root and open_array and (meta := site_meta(Path(root).expanduser())):
             self.system = self._at_site(meta)
         if not (root := root or config.data.root):
             raise UserError("these weights have no data of their own; name some with --root")

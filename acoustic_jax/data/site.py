@@ -58,22 +58,14 @@ def _timed_clip(name: str, part: str, vehicles: list[tuple[float, str]]) -> Clip
 def with_times(corpus: Corpus) -> Corpus:
     """Gives each clip its vehicles from `vehicles.csv`, which must agree with its counts."""
     vehicles = read_vehicles(path := corpus.root / VEHICLES_FILE)
-    clips = [
-        _timed_clip(clip.name, clip.part, vehicles.get(clip.name, [])) for clip in corpus.clips
-    ]
-    for timed, clip in zip(clips, corpus.clips, strict=True):
-        if timed.target != clip.target and clip.part != "test":
-            counts = (listing(f"{x:g}" for x in own.target) for own in (timed, clip))
-            fault(
-                "{}: the vehicles of {} add up to {}, but its counts are {}".format(
-                    path, clip.name, *counts
-                )
-            )
-    own = (
-        clip if clip.part == "test" else timed
-        for timed, clip in zip(clips, corpus.clips, strict=True)
-    )
-    return dataclasses.replace(corpus, clips=tuple(own))
+    clips = []
+    for clip in corpus.clips:
+        timed = _timed_clip(clip.name, clip.part, vehicles.get(clip.name, []))
+        clips.append(clip if clip.part == "test" else timed)
+        if clips[-1].target != clip.target:
+            found, listed = (listing(f"{x:g}" for x in own.target) for own in (timed, clip))
+            fault(f"{path}: the vehicles of {clip.name} add up to {found}, not to its {listed}")
+    return dataclasses.replace(corpus, clips=tuple(clips))
 
 
 def read_site(root: Path) -> Corpus:

@@ -17,9 +17,10 @@ from acoustic_jax.features.frontend import Features, Frontend
 from acoustic_jax.features.spatial import SPEED_OF_SOUND
 from acoustic_jax.features.spectral import FLOOR, decibels
 from acoustic_jax.simulation import emission
+from acoustic_jax.simulation.bodies import densities
 from acoustic_jax.simulation.propagation import Medium
 from acoustic_jax.simulation.rendering import FULL_SCALE
-from acoustic_jax.simulation.scene import Scene, densities
+from acoustic_jax.simulation.scene import Scene
 from acoustic_jax.simulation.street import cos_turns, obstacle_gain
 
 BLOCK = 25  # Frames that hear the same vehicles.

@@ -44,10 +44,8 @@ def _remarks(windows: Sequence[Window], track: Track) -> tuple[tuple[str, ...], 
         if (found := window.inspection) and found.fault:
             faults.setdefault(f"not counted: {found.fault}", []).append(window)
         elif found:
-            for note in (
-                *found.corrections,
-                *[f"counts may be too low: {found.doubt}"] * bool(found.doubt),
-            ):
+            doubts = [f"counts may be too low: {found.doubt}"] if found.doubt else []
+            for note in *found.corrections, *doubts:
                 notes.setdefault(note, []).append(window)
     silence = np.sum(np.diff(track.edges) * track.silent)
     if np.all(track.silent):

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 from acoustic_jax.features.frontend import Frontend
+from acoustic_jax.simulation.bodies import draw_bodies
 from acoustic_jax.simulation.expectation import expected_features, frame_times
 from acoustic_jax.simulation.lanes import Fleet, draw_passers
 from acoustic_jax.simulation.meta import LINE
+from acoustic_jax.simulation.recorder import Recorder
 from acoustic_jax.simulation.rendering import Simulator
-from acoustic_jax.simulation.scene import Background, Recorder, Scene, draw_bodies
+from acoustic_jax.simulation.scene import Background, Scene
 from acoustic_jax.simulation.site import Conditions, Site
 from acoustic_jax.simulation.street import Street
 from acoustic_jax.simulation.traffic import Vehicle
