@@ -242,7 +242,8 @@ def inspect_array(samples: Real[np.ndarray, "channels time"], frontend: Frontend
     dead, copied = ~pairs.related.any(1), (abs(pairs.between(1000, 6000)) > _COPY).any(1)
     causes = [f"{_names(dead)}: no sound in common with the others"] * bool(dead.any())
     causes += [f"{_names(copied)}: copies of one signal"] * bool(copied.any())
-    live, needed = ~dead & ~copied, list(itertools.combinations(range(channels), 2))
+    live = np.asarray(~dead & ~copied)
+    needed = list(itertools.combinations(range(channels), 2))
     if frontend.fits_any_array:
         needed = [pair[:2] for pair in road_pairs(frontend.microphones)]
     if not (left := [(i, j) for i, j in needed if live[i] and live[j]]):
