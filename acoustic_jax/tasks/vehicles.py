@@ -17,6 +17,8 @@ _REACH = 0.75  # s. The chance of one vehicle lies within this of its peak.
 _PEAK_WIDTH = 0.2  # s, the deviation of the smoothing under which peaks are found.
 _LIKELY = 0.5  # The chance from which a vehicle is listed.
 _LEAST_VARIANCE, _UNHEARD_SHARE = 0.05, 0.01  # For vehicles of which the model has no inkling.
+# Errors at one site have common causes, and do not average out: this share of a direction's count.
+_SITE_ERROR = 0.05
 _BUSY_HEADWAY = 4.0  # s. Where the sound tells nothing, an interval allows a vehicle this often.
 
 
@@ -60,7 +62,8 @@ class Track(NamedTuple):
     def moments(self, frames: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation of a count."""
         expected, variance = (x[frames].sum(0, float) for x in (self.rates, self.variances))
-        return expected.astype(np.float32), np.sqrt(count_variance(expected, variance))
+        shared = _SITE_ERROR * np.tile(expected.reshape(-1, 2).sum(0), 2)
+        return expected.astype(np.float32), np.sqrt(count_variance(expected, variance) + shared**2)
 
     def between(self, start: float, end: float, deviations: float) -> Count:
         """Of the frames that end in this stretch."""
