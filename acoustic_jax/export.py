@@ -24,7 +24,9 @@ def export(predictor: Predictor, out: Path, *, frames: bool = False) -> jax.expo
         outputs = predict_step(system, variables, clip[None], np.array([length]))
         scores, by_frame = jax.tree.map(lambda x: x[0], outputs)
         scores = system.task.exported_scores(scores, by_frame, edges)
-        return (scores, system.task.exported_frames(by_frame)) if frames else scores
+        if frames and by_frame is not None:
+            by_frame = system.task.exported_frames(by_frame)
+        return (scores, by_frame) if frames else scores
 
     def batch(samples: Float[Array, "batch channels samples"]) -> Any:
         # The layers plan their blocks from whole shapes, so they see one clip.

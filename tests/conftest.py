@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -28,6 +29,15 @@ def cache(tmp_path_factory):
         patch.setenv("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled"))  # For subprocesses.
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    """Each compiled kernel takes memory maps, and XLA crashes at Linux's limit of 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def test_frames_come_once_with_their_context_and_resume():
 
     batches, seen = run(0), []
     assert len(batches) == 8
-    for (x,), lengths, targets in batches[:4]:
+    for (x,), lengths, targets, _ in batches[:4]:
         assert frontend.num_frames(lengths).tolist() == [5] * 6 + [0] * 2
         for row, (number,) in zip(x[:6, 0, :, 0], targets, strict=False):
             expected = np.clip(row[2] + np.arange(-2, 3), 100 * number, 101 * number - 1)

@@ -119,5 +119,5 @@ def test_training_on_streets_learns_resumes_and_is_calibrated(tmp_path):
         )
     assert_trees_close(variables(tmp_path / "parts"), variables(tmp_path / "whole"), rtol=0)
     first, _, last = read_metrics(tmp_path / "whole")
-    assert last["val/time"] < first["val/time"]
+    assert last["train/loss"] < first["train/loss"]
     assert read_tuning(tmp_path / "whole", 60)["deviations"] >= 1.645

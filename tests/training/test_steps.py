@@ -24,7 +24,8 @@ def make_batch(system, rows, length):
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_step_lowers_for_accelerators_with_exact_features(name):
-    system, config = make_system(name), resolve(load_config(name, {"data.root": "."}))
+    root = "" if name == "counting_general" else "."
+    system, config = make_system(name), resolve(load_config(name, {"data.root": root}))
     learner = Learner(system, make_optimizer(config.optimizer, 10))
     batch = make_batch(system, 2, 32_000)
     step = train_step.trace(learner, init_state.eval_shape(learner, KEY), batch, KEY, 0)
@@ -35,7 +36,7 @@ def test_every_step_lowers_for_accelerators_with_exact_features(name):
         lines = frontend.lower(lowering_platforms=(platform,)).as_text().splitlines()
         products = [line for line in lines if "dot_general" in line]
         assert all("HIGHEST" in line for line in products)
-        assert bool(products) == ("log_mel" in config.features.names)
+        assert bool(products) == ("log_power" not in config.features.names)
 
 
 @pytest.mark.parametrize(
