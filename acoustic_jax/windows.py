@@ -66,7 +66,8 @@ def _plan(system: System, clip_samples: int, lengths: Sequence[int]) -> list[tup
             continue
         count = 1 if reach else max(1, round(length / usual))
         size = padded_length(-(-length // count), clip_samples)
-        if reach and length <= clip_samples // 4:  # Or most of the work would be padding.
+        # Such a counter is given clips of any length, and a short one would be mostly padding.
+        if reach and system.frontend.fits_any_array and length <= clip_samples // 4:
             size = clip_samples // 4
         edges = (length * number // count for number in range(count + 1))
         plan += [(size, _Span(index, *span)) for span in itertools.pairwise(edges)]

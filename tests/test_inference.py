@@ -47,7 +47,7 @@ def test_many_lengths_compile_few_shapes_and_keep_their_order(counting_run, tmp_
         soundfile.write(path, rng.normal(0, 0.01, (int(path.stem), 4)), 16_000)
     predict_step.clear_cache()
     predictions = predictor.predict(paths)
-    assert predict_step._cache_size() <= 3  # A quarter of a clip, a clip, and two.
+    assert predict_step._cache_size() <= 2
     for path, prediction in zip(paths, predictions, strict=True):
         assert_allclose(prediction.scores, predictor(path), rtol=1e-4)
 
