@@ -3,6 +3,7 @@
 The evidence is each pair's GCC-PHAT in some short blocks, half of them the loudest.
 """
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
@@ -106,14 +107,14 @@ class _Pairs:
     def hertz_at(self, wavelengths: float) -> np.ndarray:
         return wavelengths * SPEED_OF_SOUND / np.maximum(self.spacing, 1e-3)
 
-    @property
+    @functools.cached_property
     def polarity(self) -> np.ndarray:
         """Above 0 for a pair that is in phase. Low frequencies tell, and so do the peaks' signs."""
         clear = self.heights.max(0) > _CLEAR
         votes = (np.sign(self.heights[0] - self.heights[1]) * clear).sum(0) / (clear.sum(0) + _FEW)
         return self.between(30, self.hertz_at(_IN_PHASE).clip(50, 400)) + 0.2 * votes
 
-    @property
+    @functools.cached_property
     def related(self) -> np.ndarray:
         """Whether a pair hears anything in common."""
         clear = (self.heights.max(0) > _CLEAR).sum(0)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
@@ -29,14 +28,15 @@ _PRIOR_VEHICLES = 0.5  # A mean over fewer vehicles than this is not trusted.
 Views = Float[Array, "2*batch steps width"]  # Each clip, and then its mirror image.
 
 
+def _window_sum(x: Float[Array, "batch steps ..."], steps: int) -> Array:
+    """The sum of each step and of this many on either side."""
+    window = (1, 2 * steps + 1, *[1] * (x.ndim - 2))
+    return lax.reduce_window(x, 0.0, lax.add, window, (1,) * x.ndim, "SAME")
+
+
 def _local_mean(x: Float[Array, "batch steps ..."], weights: Array, steps: int) -> Array:
     """The weighted mean of each step and those near it."""
-
-    def around(x: Array) -> Array:
-        window = (1, 2 * steps + 1, *[1] * (x.ndim - 2))
-        return lax.reduce_window(x, 0.0, lax.add, window, (1,) * x.ndim, "SAME")
-
-    return around(x * weights) / jnp.maximum(around(weights), 1e-6)
+    return _window_sum(x * weights, steps) / jnp.maximum(_window_sum(weights, steps), 1e-6)
 
 
 def _gate(passing: Views) -> Views:
@@ -44,9 +44,7 @@ def _gate(passing: Views) -> Views:
 
     Training leaves a faint rate everywhere, for hidden vehicles. It would add up on an empty road.
     """
-    nearby = lax.reduce_window(
-        passing, 0.0, lax.add, (1, 2 * _GATE_STEPS + 1, 1), (1, 1, 1), "SAME"
-    )
+    nearby = _window_sum(passing, _GATE_STEPS)
     return jnp.clip((nearby - _HINT[0]) / (_HINT[1] - _HINT[0]), 0, 1)
 
 
@@ -193,7 +191,7 @@ class StreetCounter(nn.Module):
 
         rates, variances = (
             by_frame(x, True).reshape(rows, size, self.num_outputs)
-            for x in (rates, doubt * jax.lax.stop_gradient(passing))
+            for x in (rates, doubt * lax.stop_gradient(passing))
         )
         return {
             "counts": rates.sum(1),

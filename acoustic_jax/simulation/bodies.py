@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from acoustic_jax.features.coherence import BAND_CENTRES
+from acoustic_jax.features.spectral import project
 from acoustic_jax.simulation import emission
 from acoustic_jax.simulation.lanes import Fleet
 from acoustic_jax.simulation.sources import BUILDS, MAIN_SHARE
@@ -29,8 +30,7 @@ _OCTAVE_WIDTHS = 10 * np.log10(emission.OCTAVES / np.sqrt(2))
 
 def densities(power: Float[Array, "*sources octaves"]) -> Float[Array, "*sources bands"]:
     """From sound power in dB re 1 pW, to the mean square pressure a hertz at 1 m."""
-    levels = jnp.matmul(power - _OCTAVE_WIDTHS, TO_BANDS, precision="highest")
-    return emission.square_pressure(levels)
+    return emission.square_pressure(project(power - _OCTAVE_WIDTHS, TO_BANDS))
 
 
 class Bodies(NamedTuple):

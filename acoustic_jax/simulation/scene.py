@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from acoustic_jax.features.coherence import BAND_CENTRES
 from acoustic_jax.simulation import emission
 from acoustic_jax.simulation.bodies import TO_BANDS, Bodies, densities, draw_bodies
-from acoustic_jax.simulation.lanes import Fleet, Passers, draw_fleet, draw_passers
+from acoustic_jax.simulation.lanes import REACH, Fleet, Passers, draw_fleet, draw_passers
 from acoustic_jax.simulation.recorder import Recorder, draw_recorder
 from acoustic_jax.simulation.street import Draws, Setting, cos_turns, draw_setting
 
@@ -98,7 +98,9 @@ def draw_scene(key: Array, time: Float[np.ndarray, " frames"], seconds: float) -
     setting = draw_setting(keys[1], urban)
     setting = setting._replace(rates=setting.rates * ~empty)
     fleet = draw_fleet(keys[2], setting, seconds, _MAX_RATE)
-    fleet = jax.tree.map(lambda x: x[: round(_MAX_VEHICLES_A_SECOND * (seconds + 20))], fleet)
+    fleet = jax.tree.map(
+        lambda x: x[: round(_MAX_VEHICLES_A_SECOND * (seconds + 2 * REACH))], fleet
+    )
     return Scene(
         setting,
         fleet,

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array
 
 from acoustic_jax.data.corpus import Clip
+from acoustic_jax.data.events import Event
 from acoustic_jax.data.site import read_site
 from acoustic_jax.data.tables import path_cell, write_table
 from acoustic_jax.errors import UserError
@@ -142,13 +143,21 @@ class Counting(Task):
         track = _track(windows)
         total = track.between(0, track.edges[-1], self.deviations)
         minutes, events = track.minutes(self.deviations), track.pass_bys()
-        speeds, motion = [], np.concatenate([window.frames for window in windows])[..., 2:]
-        if self.road and events and motion.size:
-            frames = track.edges[1:-1].searchsorted([event.onset for event in events])
-            directions = np.array([self.classes.index(event.label) % 2 for event in events])
-            speeds = self.road.speeds(directions, motion[frames, directions]).tolist()
-        found = events, total, minutes, tuple(speeds), *_remarks(windows, track)
+        speeds = self._speeds(windows, track, events)
+        found = events, total, minutes, speeds, *_remarks(windows, track)
         return Prediction(name, total.end, total.expected, *found)
+
+    def _speeds(
+        self, windows: Sequence[Window], track: Track, events: Sequence[Event]
+    ) -> tuple[float, ...]:
+        if not (self.road and events):
+            return ()
+        motion = np.concatenate([window.frames for window in windows])[..., 2:]
+        if not motion.size:  # The model gives none.
+            return ()
+        frames = track.edges[1:-1].searchsorted([event.onset for event in events])
+        directions = np.array([self.classes.index(event.label) % 2 for event in events])
+        return tuple(self.road.speeds(directions, motion[frames, directions]).tolist())
 
     def metrics(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         return counting_metrics(scores, targets, self.classes)

@@ -88,33 +88,37 @@ class Track(NamedTuple):
         Each peak of a direction's rates takes up to one vehicle from the frames nearest to it. What
         is left is searched again, so that vehicles which pass side by side are all found.
         """
-        from scipy.ndimage import gaussian_filter1d, maximum_filter1d, uniform_filter1d  # Slow.
-
-        found: list[Event] = []
-        times = (self.edges[:-1] + self.edges[1:]) / 2
-        step = np.median(np.diff(self.edges))
-        half = min(len(times), math.ceil(_REACH / step))
-        offsets = np.array(sorted(range(-half, half + 1), key=abs))
+        found = []
+        times, step = (self.edges[:-1] + self.edges[1:]) / 2, np.median(np.diff(self.edges))
+        counted = self.rates.astype(float) * ~np.reshape(self.faulty, (-1, 1))
         for direction in 0, 1:
-            rates = self.rates[:, direction::2] * ~np.reshape(self.faulty, (-1, 1)) * np.float64(1)
-            while True:
-                total, number = rates.sum(1), len(found)
-                nearby = uniform_filter1d(total, len(offsets), mode="constant") * len(offsets)
-                smooth = gaussian_filter1d(total, _PEAK_WIDTH / step, mode="constant")
-                peaks = (smooth == maximum_filter1d(smooth, len(offsets))) & (nearby > _LIKELY)
-                for near in np.flatnonzero(peaks)[:, None] + offsets:
-                    near = near[(near >= 0) & (near < len(times))]
-                    if (chances := rates[near].sum(1)).sum() > _LIKELY:
-                        shares = (1 - chances.cumsum() + chances) / np.maximum(chances, 1e-12)
-                        taken = rates[near] * shares.clip(0, 1)[:, None]
-                        rates[near] -= taken
-                        time = float(np.average(times[near], weights=taken.sum(1)))
-                        found.append(
-                            Event(time, time, LABELS[2 * taken.sum(0).argmax() + direction])
-                        )
-                if len(found) == number:
-                    break
+            rates, labels = counted[:, direction::2], LABELS[direction::2]
+            while taken := _take_peaks(rates, times, step):
+                found += [Event(time, time, labels[kind]) for time, kind in taken]
         return tuple(sorted(found))
+
+
+def _take_peaks(
+    rates: Float[np.ndarray, "frames types"], times: Float[np.ndarray, " frames"], step: float
+) -> list[tuple[float, int]]:
+    """Removes up to one vehicle at each likely peak of `rates`; returns their times and types."""
+    from scipy.ndimage import gaussian_filter1d, maximum_filter1d, uniform_filter1d  # Slow.
+
+    half = min(len(times), math.ceil(_REACH / step))
+    offsets, total = np.array(sorted(range(-half, half + 1), key=abs)), rates.sum(1)
+    nearby = uniform_filter1d(total, len(offsets), mode="constant") * len(offsets)
+    smooth = gaussian_filter1d(total, _PEAK_WIDTH / step, mode="constant")
+    peaks = (smooth == maximum_filter1d(smooth, len(offsets))) & (nearby > _LIKELY)
+    found = []
+    for near in np.flatnonzero(peaks)[:, None] + offsets:
+        near = near[(near >= 0) & (near < len(times))]
+        if (chances := rates[near].sum(1)).sum() > _LIKELY:
+            shares = (1 - chances.cumsum() + chances) / np.maximum(chances, 1e-12)
+            taken = rates[near] * shares.clip(0, 1)[:, None]
+            rates[near] -= taken
+            time = float(np.average(times[near], weights=taken.sum(1)))
+            found.append((time, int(taken.sum(0).argmax())))
+    return found
 
 
 def calibrate(tracks: Sequence[Track], true: Float[np.ndarray, "clips labels"]) -> float:

@@ -34,7 +34,7 @@ def _run(argv: Sequence[str] | None) -> None:
     for name in names:
         choose(study.rows, name, "a row")
     study.prepare(names)
-    chains = [study.chain(name, seed) for seed in arguments.seeds for name in names]
+    chains = [study.jobs(name, seed) for seed in arguments.seeds for name in names]
     jobs = {job.workdir: job for job in command.jobs_to_do(chains, arguments)}
     command.work_through(list(jobs.values()), arguments, study.write_tables)
 

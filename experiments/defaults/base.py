@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from acoustic_jax.config import flatten
 from experiments.study.runner import Job
-from experiments.study.tables import Interval, interval, write_markdown
+from experiments.study.tables import write_markdown
 
 
 class Row(NamedTuple):
@@ -48,9 +48,6 @@ class Study(abc.ABC):
     def jobs(self, name: str, seed: int) -> list[Job]:
         """Those whose mean is a row's figure for a seed."""
 
-    def chain(self, name: str, seed: int) -> list[Job]:
-        return self.jobs(name, seed)
-
     def workdir(self, name: str, seed: int) -> Path:
         return self.out / "runs" / self.task / f"seed{seed}" / name
 
@@ -60,9 +57,6 @@ class Study(abc.ABC):
             values: Any = [flatten(job.scores or {}).get(column) for job in self.jobs(name, seed)]
             means |= {} if None in values else {seed: statistics.fmean(values)}
         return means
-
-    def figure(self, name: str, column: str) -> Interval | None:
-        return interval(self._by_seed(name, column).values())
 
     def _spread(self, name: str, column: str) -> str:
         """The mean and range over seeds."""
