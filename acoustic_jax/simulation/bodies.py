@@ -45,6 +45,9 @@ class Bodies(NamedTuple):
       flicker: the depth, rate in Hz and phase of a slow change in each point's log power.
       aside: 0 for a vehicle that passes the array. Any other is in a side street, and this is the
         cosine of the bearing that it moves about.
+      echoes: scales the reverberation that each vehicle excites.
+      carry: that reverberation also grows with the vehicle's distance, to this power.
+      fading: the distance in m at which the ground and the air take half of the direct sound.
     """
 
     places: Float[Array, "vehicles points"]
@@ -53,6 +56,9 @@ class Bodies(NamedTuple):
     directivity: Float[Array, "vehicles points 2"]
     flicker: Float[Array, "vehicles points 3"]
     aside: Float[Array, " vehicles"]
+    echoes: Float[Array, "vehicles bands"]
+    carry: Float[Array, " vehicles"]
+    fading: Float[Array, " vehicles"]
 
 
 def _noises(
@@ -85,10 +91,24 @@ def _noises(
     return densities(power[0]), propulsion
 
 
+def _paths(shared: Draws, draw: Draws, variety: float) -> tuple[Array, Array, Array]:
+    """`echoes`, `carry` and `fading`.
+
+    A vehicle's height and directivity change its direct sound, and hardly its reverberation. If the
+    two kept one ratio, a counter would take any surplus of reverberation for hidden vehicles.
+    """
+    street = shared.normal(2, 8) + shared.normal(0.8) * (_OCTAVE - 4)
+    own = draw.normal(3, 1) + draw.normal(2.5, 8) + draw.normal(0.7, 1) * (_OCTAVE - 4)
+    decibels = street + shared.uniform(0.3, 1.5) * own
+    carry = shared.uniform(-0.8, 0.6) + draw.normal(0.2)
+    fading = shared.log_uniform(25, 400) * jnp.exp(draw.normal(0.4))
+    return 10 ** (variety * decibels @ TO_BANDS / 10), variety * carry, fading / (variety + 1e-6)
+
+
 def draw_bodies(key: Array, fleet: Fleet, urban: Array, variety: float = 1.0) -> Bodies:
     """CNOSSOS-EU's vehicles, strayed from by `variety` times the usual amount."""
     street_key, key = jax.random.split(key)
-    shared, draw = Draws(street_key, 48), Draws(key, 64, fleet.time.shape)
+    shared, draw = Draws(street_key, 56), Draws(key, 72, fleet.time.shape)
     rolling, propulsion = _noises(shared, draw, fleet, urban, variety)
 
     builds = [BUILDS[category] for category in sorted(BUILDS)]
@@ -125,4 +145,5 @@ def draw_bodies(key: Array, fleet: Fleet, urban: Array, variety: float = 1.0) ->
         rough * jnp.stack([forward, horn], -1),
         jnp.stack([*flicker, draw.uniform(size=POINTS)], -1),
         draw.chance(junction) * bearing,
+        *_paths(shared, draw, variety),
     )

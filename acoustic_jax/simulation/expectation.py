@@ -28,6 +28,8 @@ _NEAREST = 10  # Vehicles that are heard at once.
 _GROUND = 3.0  # The ground's image nearly doubles the pressure of a source that is close to it.
 _NEIGHBOURS = 0.37  # The correlation of the phases in neighbouring bins under a Hann window.
 _SIDE_STREET_SPAN = 0.27  # In cosines, to either side. So its traffic never crosses the middle.
+# A cell averages over a triangle of k, which takes coherence from a source to one side.
+_CELL_SMEAR = np.pi**2 / 3 * np.gradient(coherence.cell_wavelengths()) ** 2
 _DECIBELS = 10 / np.log(10)
 
 
@@ -41,6 +43,7 @@ class _Heard(NamedTuple):
       hidden: the part of `direct` that has to pass an obstacle.
       diffuse: the reverberant power, likewise.
       spectra: at 1 m.
+      echoes: those of the reverberation.
     """
 
     cosine: Float[Array, "blocks frames sources"]
@@ -49,10 +52,11 @@ class _Heard(NamedTuple):
     hidden: Float[Array, "blocks frames sources"]
     diffuse: Float[Array, "blocks frames sources"]
     spectra: Float[Array, "blocks sources bands"]
+    echoes: Float[Array, "blocks sources bands"]
 
 
 def _joined(groups: list[_Heard]) -> _Heard:
-    axes = [2, 2, 2, 2, 2, 1]  # Of the sources, in each field.
+    axes = [2, 2, 2, 2, 2, 1, 1]  # Of the sources, in each field.
     return _Heard(*map(jnp.concatenate, zip(*groups, strict=True), axes))
 
 
@@ -72,6 +76,7 @@ def _moving(
         direct * street.hidden(x, y),
         gain * street.diffuse(x, y),
         spectra,
+        spectra,
     )
 
 
@@ -87,6 +92,10 @@ def _vehicles(scene: Scene, time: Float[Array, "blocks frames"]) -> list[_Heard]
     velocity, loudness = motion.velocity * pace, present * (0.15 + 0.85 * pace**2)
     travel = abs(velocity) * (time[0, 1] - time[0, 0])
 
+    stretch = jnp.hypot(x, fleet.distance) / fleet.distance
+    carried = stretch**bodies.carry
+    clear = 1 / (1 + (x / bodies.fading) ** 2)
+
     heard = []
     for point in range(bodies.places.shape[-1]):
         own = x + fleet.direction * bodies.places[..., point]
@@ -96,7 +105,14 @@ def _vehicles(scene: Scene, time: Float[Array, "blocks frames"]) -> list[_Heard]
         gain = jnp.exp(ahead * (forward + horn * ahead) + depth * cos_turns(rate * since + phase))
         spectra = bodies.spectra[:, 0, :, point]
         span = jnp.sqrt(travel**2 + bodies.extents[..., point] ** 2)
-        heard.append(_moving(scene, own, fleet.distance, velocity, span, loudness * gain, spectra))
+        source = _moving(scene, own, fleet.distance, velocity, span, loudness * gain, spectra)
+        heard.append(
+            source._replace(
+                hidden=source.direct - clear * (source.direct - source.hidden),
+                diffuse=source.diffuse * carried,
+                echoes=spectra * bodies.echoes[:, 0],
+            )
+        )
     for y, share in scene.setting.street.images(fleet.distance):
         image = _moving(
             scene, x, y, velocity, travel, loudness * share, bodies.spectra[:, 0].sum(2)
@@ -121,7 +137,7 @@ def _others(scene: Scene, time: Float[Array, "blocks frames"]) -> list[_Heard]:
     direct = gains[:, : len(cosines)].reshape(*time.shape, -1)
     none, still = 0 * direct, by_block(spectra[: len(cosines)])
     diffuse = direct * scene.setting.street.diffuse(0, 15) * 15**2 / _GROUND  # As at 15 m.
-    return [people, _Heard(cosines + none, none, direct, none, diffuse, still)]
+    return [people, _Heard(cosines + none, none, direct, none, diffuse, still, still)]
 
 
 class _Cells(NamedTuple):
@@ -181,10 +197,11 @@ def expected_features(key: Array, scene: Scene, frontend: Frontend, frames: int)
         return (gain @ spectra).reshape(time.size, -1)
 
     # The air's absorption is taken at one distance.
-    spectra = heard.spectra * jnp.exp(-2 * Medium().absorption(BAND_CENTRES) * street.lanes[0])
+    air = jnp.exp(-2 * Medium().absorption(BAND_CENTRES) * street.lanes[0])
+    spectra = heard.spectra * air
     behind = spectra * obstacle_gain(BAND_CENTRES)
     direct = total(heard.direct - heard.hidden, spectra) + total(heard.hidden, behind)
-    diffuse = street.echo(total(heard.diffuse, spectra), step)
+    diffuse = street.echo(total(heard.diffuse, heard.echoes * air), step)
     diffuse += background.gains[:, -2:-1] * background.spectra[-2]
     power = direct + diffuse + background.gains[:, -1:] * background.spectra[-1]
 
@@ -196,15 +213,17 @@ def expected_features(key: Array, scene: Scene, frontend: Frontend, frames: int)
     weight = (heard.direct - heard.hidden)[..., None] * (spectra @ cells.from_bands)[:, None]
     weight += heard.hidden[..., None] * (behind @ cells.from_bands)[:, None]
     smear = 1.645 * k**2 * width  # A source that moves within a frame loses a sinc of coherence.
-    weight /= 1 + smear * (1 + 1.5 * smear) + recorder.shadow * cosine**2
+    weight /= 1 + smear * (1 + 1.5 * smear) + (recorder.shadow + _CELL_SMEAR) * cosine**2
     real, imag = (
         (weight * cos_turns(turns - shift)).sum(2).reshape(time.size, -1) for shift in (0, 0.25)
     )
     k *= 1 + street.head_delay(1.0, k)
     field = (1 - recorder.axial) * jnp.sinc(2 * k) + recorder.axial * cos_turns(k) / (1 + k**2)
-    real += diffuse @ cells.from_bands * field
+    reverberant = diffuse @ cells.from_bands
+    real += reverberant * (field + recorder.uneven[0])
+    imag += reverberant * recorder.uneven[1]
     scale = recorder.coherence / jnp.maximum(power @ cells.from_bands, 1e-30)
-    real, imag = _phase_only(real * scale, imag * scale)
+    real, imag = _phase_only(real * scale + recorder.drift[0], imag * scale + recorder.drift[1])
 
     # The phase scatters more across its mean than along it.
     white = jax.random.normal(key, (time.size, 2 * len(k) + len(BAND_CENTRES)))
