@@ -1,24 +1,25 @@
 """Reading a dataset as training will, and naming all of its faults at once."""
 
 import collections
-import hashlib
 import logging
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from ml_collections import ConfigDict
 
 from acoustic_jax.config import draws_streets, is_simulated
 from acoustic_jax.data import audio
-from acoustic_jax.data.corpus import Clip, Corpus, default_fold, split_corpus
+from acoustic_jax.data.copies import are_placeholders, identify, joined_recordings
+from acoustic_jax.data.corpus import Clip, Corpus, default_fold, digest, split_corpus
 from acoustic_jax.data.inspection import inspect_array
-from acoustic_jax.data.site import with_times
+from acoustic_jax.data.labels import class_faults, time_faults, training_faults
+from acoustic_jax.data.site import LABELS, with_times
 from acoustic_jax.errors import all_faults, carrying_on, fault, listing
 from acoustic_jax.features.coherence import road_pairs
 from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.geometry import with_array
+from acoustic_jax.preflight import check_system
 from acoustic_jax.simulation.stream import Stream
 from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.system import System
@@ -27,49 +28,21 @@ log = logging.getLogger(__name__)
 
 MAX_TRAINING_SECONDS = 600
 _CLIPS_INSPECTED = 12
-_TIME_SLACK = 0.1  # s, for a time that was rounded up past its clip's end.
 
 
 class Dataset(NamedTuple):
-    """A config with its fold and array decided, and its clips with their files by name."""
+    """A config with its fold and array decided, and its clips.
+
+    Attributes:
+      files: by the clips' names.
+      sounds: their identities by name, or none if they are only placeholders.
+    """
 
     config: ConfigDict
     corpus: Corpus
     splits: dict[str, list[Clip]]
     files: dict[str, audio.AudioFile]
-
-
-def _middle(path: Path) -> tuple[int, bytes]:
-    with path.open("rb") as file:
-        file.seek((size := path.stat().st_size) // 2)
-        return size, hashlib.sha256(file.read(4096)).digest()
-
-
-def _contents(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
-
-
-def _alike(paths: Iterable[Path], key: Callable[[Path], Hashable]) -> list[list[Path]]:
-    groups = collections.defaultdict(list)
-    for path in paths:
-        groups[key(path)].append(path)
-    return [group for group in groups.values() if len(group) > 1]
-
-
-def _check_copies(files: Sequence[audio.AudioFile], sides: Mapping[Path, str]) -> None:
-    """One file under two names is one recording too. Digital silence is no recording."""
-    by_path = {file.path: file for file in files}
-    copies = [same for near in _alike(by_path, _middle) for same in _alike(near, _contents)]
-    leaks = [group for group in copies if len({sides[path] for path in group}) > 1]
-    if leaks and sum(len(group) - 1 for group in copies) > len(files) / 2:
-        log.warning("Most clips are copies of others. They can test the code, but not a model.")
-        return
-    for group in leaks:
-        with carrying_on():
-            if any(np.ptp(block) for block in audio.read_blocks(by_path[group[0]])):
-                places = listing(f"{path} ({sides[path]})" for path in group)
-                fault(f"copies of a recording must stay in one split or fold: {places}")
+    sounds: dict[str, str]
 
 
 def trains_on_times(config: ConfigDict, corpus: Corpus) -> bool:
@@ -77,17 +50,57 @@ def trains_on_times(config: ConfigDict, corpus: Corpus) -> bool:
     return timed and "labels" in config.data and config.data.labels != "counts"
 
 
-def _check_times(corpus: Corpus, files: Mapping[Path, audio.AudioFile]) -> None:
+def read_labels(config: ConfigDict) -> Corpus:
+    corpus = read_corpus(config.task, Path(config.data.root))
+    timed = "labels" in config.data and config.data.labels == "times"
+    return with_times(corpus) if timed else corpus
+
+
+def labels_digest(config: ConfigDict, corpus: Corpus, splits: Mapping[str, list[Clip]]) -> str:
+    """Changes with the name or the labels of any training or validation clip."""
+    timed = trains_on_times(config, corpus)
+    train, val = (
+        [(clip.name, clip.target, *[clip.events] * timed) for clip in splits.get(name, ())]
+        for name in ("train", "val")
+    )
+    return digest((corpus.classes, train, val))
+
+
+def _sounds(files: Mapping[str, audio.AudioFile]) -> dict[str, str]:
+    sounds = dict(zip(files, identify(list(files.values())), strict=True))
+    if are_placeholders(sounds.values()):
+        log.warning("Most clips are copies of others. They can test the code, but not a model.")
+        return {}
+    return {name: sound for name, sound in sounds.items() if sound}
+
+
+def _copies(corpus: Corpus, sounds: Mapping[str, str]) -> list[list[Clip]]:
+    groups = collections.defaultdict(list)
     for clip in corpus.clips:
-        if file := files.get(corpus.root / clip.name):
-            seconds = file.length / file.sample_rate
-            fault(
-                *(
-                    f"{file.path}: lasts {seconds:g} s, but has a vehicle at {time:g} s"
-                    for time, _, _ in clip.events or ()
-                    if not 0 <= time <= seconds + _TIME_SLACK
-                )
-            )
+        groups[sounds.get(clip.name)].append(clip)
+    return [group for sound, group in groups.items() if sound and len(group) > 1]
+
+
+def _check_copies(corpus: Corpus, copies: list[list[Clip]], sides: Mapping[str, str]) -> None:
+    together = []
+    for group in copies:
+        if len({sides[clip.name] for clip in group}) > 1:
+            places = listing(f"{corpus.root / c.name} ({sides[c.name]})" for c in group)
+            fault(f"copies of a recording must stay in one split or fold: {places}")
+        else:
+            together.append(listing((clip.name for clip in group), 3, " = "))
+    if together:
+        log.warning("Copies of one sound are kept in one split: %s.", listing(together, 3))
+
+
+def _check_labels(dataset: Dataset) -> None:
+    config, corpus, splits, files, _ = dataset
+    fault(*corpus.faults)
+    if config.task != "counting" and "train" in splits:
+        fault(*class_faults(corpus.root, corpus.classes), *training_faults(corpus, splits["train"]))
+    fault(
+        *time_faults(corpus, ((c, files[c.name].seconds) for c in corpus.clips if c.name in files))
+    )
 
 
 def _check_array(root: Path, files: Sequence[audio.AudioFile], frontend: Frontend) -> None:
@@ -108,52 +121,76 @@ def _check_array(root: Path, files: Sequence[audio.AudioFile], frontend: Fronten
         )
 
 
-def check_dataset(config: ConfigDict, *, decode: bool) -> Dataset:
-    """Without `decode`, the audio is decoded only if there is some other fault to name as well."""
+def check_dataset(config: ConfigDict, *, decode: bool, trained: Collection[str] = ()) -> Dataset:
+    """Raises one `UserError` with every fault.
+
+    Args:
+      config: a resolved config.
+      decode: whether to decode all of the audio even if there is no other fault to name.
+      trained: the training clips of a run that has begun. It keeps its split, and is not held to
+        checks that only a new run could mend.
+    """
     with all_faults() as faults:
-        corpus = read_corpus(config.task, Path(config.data.root))
-        if "labels" in config.data and config.data.labels == "times":
-            corpus = with_times(corpus)
-        paths = {clip.name: corpus.root / clip.name for clip in corpus.clips}
-        config, splits = with_array(config, list(paths.values())), {}
-        config.data.fold = default_fold(corpus, config.data.fold)
+        corpus = read_labels(config)
+        paths = {corpus.root / clip.name: clip.name for clip in corpus.clips}
+        config, splits = with_array(config, list(paths)), {}
+        if not trained:
+            config.data.fold = default_fold(corpus, config.data.fold)
+            check_system(config, corpus.classes)
+        frontend = System.from_config(config, corpus.classes).frontend
+        opened = audio.open_each(paths, frontend.sample_rate, frontend.channels)
+        files = {paths[file.path]: file for file in opened}
+        copies = _copies(corpus, sounds := _sounds(files))
         with carrying_on():
-            splits = split_corpus(corpus, config.data.fold, config.data.val_fraction)
+            fold, share, joined = (
+                config.data.fold,
+                config.data.val_fraction,
+                joined_recordings(copies),
+            )
+            splits = split_corpus(corpus, fold, share, joined=joined, trained=trained)
             if "train" not in splits:
                 fault(f"{corpus.root}: no training clips")
             elif "val" not in splits:
                 fault(f"{corpus.root}: too few recordings to set some aside; list val clips")
-        frontend = System.from_config(config, corpus.classes).frontend
-        files = audio.open_each(paths.values(), frontend.sample_rate, frontend.channels)
 
         held_out = {clip.name for clip in splits.get("test", ()) if corpus.listed_folds}
-        sides = {paths[c.name]: "test" if c.name in held_out else c.part for c in corpus.clips}
-        limit = MAX_TRAINING_SECONDS * frontend.sample_rate
-        long = {f.path: f for f in files if f.length > limit and sides[f.path] != "test"}
-        fault(*(f"{path}: cut it to {MAX_TRAINING_SECONDS} s or less to train" for path in long))
-        files = [file for file in files if file.path not in long]
-        _check_copies(files, sides)
-        if trains_on_times(config, corpus):
-            _check_times(corpus, {file.path: file for file in files})
+        sides = {c.name: "test" if c.name in held_out else c.part for c in corpus.clips}
+        for name, file in list(files.items()):
+            if file.seconds > MAX_TRAINING_SECONDS and sides[name] != "test":
+                fault(
+                    f"{files.pop(name).path}: cut it to {MAX_TRAINING_SECONDS} s or less to train"
+                )
+        dataset = Dataset(config, corpus, splits, files, sounds)
+        if not trained:
+            _check_copies(corpus, copies, sides)
+            _check_labels(dataset)
         if frontend.fits_any_array and not faults:
-            _check_array(corpus.root, files, frontend)
+            _check_array(corpus.root, list(files.values()), frontend)
         if decode or faults:
-            audio.decode_each(files)
-    by_path = {file.path: file for file in files}
-    return Dataset(config, corpus, splits, {name: by_path[path] for name, path in paths.items()})
+            audio.decode_each(list(files.values()))
+    if unlisted := len(corpus.clips) - sum(map(len, splits.values())):
+        log.warning("%d clips are in neither list of fold %s, and are left out.", unlisted, fold)
+    return dataset
+
+
+def check_simulated(config: ConfigDict) -> None:
+    """Checks the system of a config that reads no clips. `check_dataset` checks any other's."""
+    if draws_streets(config) or is_simulated(config):
+        check_system(config if draws_streets(config) else with_array(config), LABELS)
 
 
 def describe(config: ConfigDict) -> str:
     """Says what a dataset holds, after checking all of it."""
+    check_simulated(config)
     if draws_streets(config):
         return "No faults; data.source=streets reads no data."
     if is_simulated(config):
         site = Stream(with_array(config)).simulator.site
         return f"{config.data.root}: no faults; it simulates {site}."
-    _, corpus, splits, files = check_dataset(config, decode=True)
+    _, corpus, splits, files, _ = check_dataset(config, decode=True)
     lines = [f"{corpus.root}: no faults.", f"classes: {listing(corpus.classes, 30)}"]
     for name, clips in splits.items():
-        seconds = sum(files[clip.name].length / files[clip.name].sample_rate for clip in clips)
+        seconds = sum(files[clip.name].seconds for clip in clips)
         lines.append(f"{name}: {len(clips)} clips, {seconds / 60:.1f} minutes")
     if corpus.absent:
         lines.append(f"{len(corpus.absent)} listed clips have no audio, and are left out")

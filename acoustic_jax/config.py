@@ -17,7 +17,7 @@ from acoustic_jax.files import absolute
 from acoustic_jax.remote import is_remote
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
-# The least and greatest value of each key that has a range.
+# The least and greatest value of each key that has a range, or of each of its items.
 _RANGES = {
     "seed": (0, 2**31 - 1),
     "data.val_fraction": (0.001, 0.9),
@@ -26,24 +26,36 @@ _RANGES = {
     "data.simulation.val_clips": (1, 2000),
     "data.simulation.seconds": (1, 600),
     "data.simulation.pool": (0, 1000),
-    "data.simulation.repeats": (1, math.inf),
+    "data.simulation.repeats": (1, 10**6),
+    "data.simulation.mismatch": (0, 100),
     "train.min_clips": (0, 10**6),
-    "train.epochs": (1, math.inf),
-    "train.batch_size": (1, math.inf),
-    "train.min_epochs": (0, math.inf),
-    "decoding.median_seconds": (0, 60),
-    "model.context": (1, 1001),
+    "train.epochs": (1, 10**6),
+    "train.batch_size": (1, 10**6),
+    "train.min_epochs": (0, 10**6),
     "train.patience": (1, math.inf),
-    "optimizer.learning_rate": (0, math.inf),
-    "optimizer.weight_decay": (0, math.inf),
-    "features.sample_rate": (1, math.inf),
-    "features.channels": (1, math.inf),
-    "features.pool": (1, math.inf),
-    "features.n_mels": (1, math.inf),
-    "augment.decoys": (0, 1),
-    "augment.stretch": (0, 1),
-    "augment.mix": (0, 1),
+    "decoding.median_seconds": (0, 60),
+    "optimizer.momentum": (0, 0.9999),
+    "optimizer.max_gradient": (1e-9, math.inf),
+    "features.sample_rate": (100, 768_000),
+    "features.channels": (1, 64),
+    "features.n_fft": (2, 2**16),
+    "features.hop": (1, 2**16),
+    "features.pool": (1, 1000),
+    "features.n_mels": (1, 4096),
+    "features.n_angles": (1, 1000),
+    "model.context": (1, 1001),
+    "model.kernel_size": (1, 101),
     "model.dropout": (0, 0.99),
+    **{f"model.{key}": (1, 2**15) for key in ("filters", "width", "hidden")},
+    **{f"model.{key}": (1, 1024) for key in ("dilations", "type_dilations")},
+    **{f"augment.{key}": (0, 1) for key in ("decoys", "stretch", "mix", "coherence")},
+    **{f"augment.{key}": (0, 100) for key in ("gain", "equaliser", "pitch")},
+    **{f"optimizer.{key}": (0, math.inf) for key in ("learning_rate", "weight_decay")},
+    **{f"optimizer.default_rates.{key}": (0, math.inf) for key in ("scratch", "finetune")},
+    **{
+        f"loss.{key}_weight": (0, math.inf)
+        for key in ("frame", "likelihood", "matching", "motion", "mse", "time")
+    },
 }
 _CHOICES = {
     "model.dtype": ("float32", "bfloat16"),
@@ -209,8 +221,9 @@ def resolve(config: ConfigDict) -> ConfigDict:
         if key in ("data.root", "init_from", *_SIMULATION_FILES) and value:
             _set(config, key, absolute(value))
         low, high = _RANGES.get(key, (-math.inf, math.inf))
-        if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
-            raise UserError(f"config key {key} is {value}; expected {low} to {high}")
+        for item in value if isinstance(value, tuple) else [value]:
+            if isinstance(item, int | float) and not (low <= item <= high and abs(item) < math.inf):
+                raise UserError(f"config key {key} is {value}; expected {low} to {high}")
     if draws_streets(config) and config.data.root:
         raise UserError("data.source=streets draws its own clips, and takes no data.root")
     if not config.data.root and not draws_streets(config):

@@ -41,9 +41,26 @@ def cache_dir() -> Path:
     return Path(folder or platformdirs.user_cache_dir("acoustic-jax")).expanduser().resolve()
 
 
+def check_writable(path: Path) -> None:
+    """Tries to create a file in the folder of `path`, or in the nearest one that exists."""
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    try:
+        with tempfile.TemporaryFile(dir=folder, prefix=_SCRATCH):
+            pass
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written in {folder}: {error.strerror}") from error
+
+
 def check_unused(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder}: exists and is not empty; choose a new folder")
+    check_writable(folder)
+
+
+def file_version(path: Path) -> tuple[int, int, int]:
+    """Changes whenever the file does."""
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def check_room(folder: Path, size: int, what: object) -> None:
@@ -53,19 +70,28 @@ def check_room(folder: Path, size: int, what: object) -> None:
         )
 
 
+def is_stream(path: Path) -> bool:
+    return path.is_fifo() or path.is_char_device() or path.parent in (Path("/dev"), Path("/dev/fd"))
+
+
 @contextlib.contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yields a scratch path for a file or folder, which becomes `path` if the block succeeds."""
-    if path.is_fifo() or path.parent in (Path("/dev"), Path("/dev/fd")):  # Streams stay in place.
-        yield path
-        return
-    path = path.resolve()
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """Yields an unused path of the same name, on the same disk, and then removes it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # A failed writer's threads may still be adding files, which must not hide why it failed.
     with tempfile.TemporaryDirectory(
         dir=path.parent, prefix=_SCRATCH, ignore_cleanup_errors=True
     ) as folder:
-        scratch = Path(folder) / path.name
+        yield Path(folder) / path.name
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a scratch path for a file or folder, which becomes `path` if the block succeeds."""
+    if is_stream(path):
+        yield path
+        return
+    with scratch_beside(path := path.resolve()) as scratch:
         yield scratch
         scratch.replace(path)
 

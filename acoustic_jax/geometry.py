@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 from acoustic_jax.config import as_config
 from acoustic_jax.data.audio import read_header
 from acoustic_jax.data.site import MICROPHONES
+from acoustic_jax.data.tables import read_text
 from acoustic_jax.errors import UserError
 from acoustic_jax.features.coherence import road_pairs
 from acoustic_jax.features.frontend import Frontend
@@ -44,7 +45,7 @@ def read_positions(meta: Meta) -> tuple[Any, ...]:
 def site_meta(root: Path) -> Meta | None:
     """A site's meta.json, if it has one that says anything of the array."""
     path = root / "meta.json"
-    text = path.read_text(errors="ignore").replace("\0", "") if path.is_file() else ""
+    text = read_text(path) if path.is_file() and path.stat().st_size else ""
     return Meta(path) if "microphone" in text.casefold() or "yaw" in text else None
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,12 +15,14 @@ from jaxtyping import Float, Real
 from acoustic_jax.checkpoints import best_step, restore_variables
 from acoustic_jax.config import is_simulated
 from acoustic_jax.data import audio
-from acoustic_jax.data.corpus import Clip, default_fold, split_corpus
+from acoustic_jax.data.corpus import Clip
+from acoustic_jax.data.labels import time_faults
 from acoustic_jax.data.site import has_index
-from acoustic_jax.errors import UserError, choose, listing
+from acoustic_jax.errors import UserError, choose, fault, listing
 from acoustic_jax.features.framing import as_float
 from acoustic_jax.files import Place
 from acoustic_jax.geometry import fit_array, read_road, site_meta
+from acoustic_jax.held_out import held_out, is_own
 from acoustic_jax.simulation.meta import Meta
 from acoustic_jax.simulation.stream import Stream
 from acoustic_jax.tasks import read_corpus
@@ -39,14 +41,30 @@ def remarks(predictions: Sequence[Prediction]) -> tuple[list[str], list[str]]:
     return notes, [f"{p.name}: {fault}" for p in predictions for fault in p.faults]
 
 
+def _scores(predictions: Sequence[Prediction]) -> Float[np.ndarray, "clips classes"]:
+    notes, faults = remarks(predictions)
+    if faults:
+        raise UserError(*faults)
+    for note in notes:
+        log.warning(note)
+    return np.stack([prediction.scores for prediction in predictions])
+
+
 class Split(NamedTuple):
-    """A split, whose first clips have audio that `read` gives. Any others are listed without."""
+    """A split, whose first clips have audio that `read` gives. Any others are listed without.
+
+    Attributes:
+      validated: whether these are the clips that the run was validated on.
+      notes: on clips that were left out.
+    """
 
     name: str
     clips: Sequence[Clip]
     targets: Float[np.ndarray, "clips classes"]
     lengths: Sequence[int]
     read: Read
+    validated: bool = False
+    notes: tuple[str, ...] = ()
 
 
 class Predictor:
@@ -96,40 +114,84 @@ class Predictor:
         A recording that cannot be counted raises a `UserError` with the cause.
         """
         if isinstance(source, str | os.PathLike):
-            (found,) = self.decode([str(source)], *self.open([Path(source)]))
-        else:
-            found = self._of_samples(np.atleast_2d(source), sample_rate)
-        notes, faults = remarks([found])
-        if faults:
-            raise UserError(*faults)
-        for note in notes:
-            log.warning(note)
-        return found.scores
+            return _scores(self.decode([str(source)], *self.open([Path(source)])))[0]
+        return self._score_arrays({"the array": source}, sample_rate)[0]
 
-    def _of_samples(self, samples: np.ndarray, sample_rate: int | None) -> Prediction:
+    def batch(
+        self, clips: Iterable[Real[np.ndarray, "*channels time"]], sample_rate: int | None = None
+    ) -> Float[np.ndarray, "clips classes"]:
+        """Scores several clips of samples, whose lengths may differ."""
+        return self._score_arrays({f"clip {k}": clip for k, clip in enumerate(clips)}, sample_rate)
+
+    def _score_arrays(self, clips: Mapping[str, np.ndarray], sample_rate: int | None) -> np.ndarray:
+        if not clips:
+            return np.zeros((0, len(self.classes)), np.float32)
+        ready = [self._conform(k, np.atleast_2d(clip), sample_rate) for k, clip in clips.items()]
+        lengths = [clip.shape[1] for clip in ready]
+        return _scores(self.decode(list(clips), lengths, lambda i, a, b: ready[i][:, a:b]))
+
+    def _conform(self, name: str, samples: np.ndarray, sample_rate: int | None) -> np.ndarray:
         frontend = self.system.frontend
         if samples.ndim != 2 or not 0 < len(samples) <= samples.shape[1]:
             raise UserError(f"expected samples of shape [channels, time], not {samples.shape}")
         if samples.dtype not in (np.int16, np.int32) and samples.dtype.kind != "f":
             raise UserError(f"expected samples as floats, int16 or int32, not {samples.dtype}")
-        picked = audio.check_picks("the array", len(samples), self.channels)
-        audio.check_channels("the array", picked, frontend.channels)
+        picked = audio.check_picks(name, len(samples), self.channels)
+        audio.check_channels(name, picked, frontend.channels)
+        if frontend.channels == 1 and picked > 2 and not self.channels:
+            raise UserError(
+                f"{name}: has {picked} rows, and the model takes one channel. If they are clips, "
+                "use predictor.batch(samples); if they are channels, pass samples.mean(0)"
+            )
         samples = samples[list(self.channels) or slice(None)]
         rates = sample_rate or frontend.sample_rate, frontend.sample_rate
         floats = np.asarray(as_float(jax.numpy.asarray(samples)), np.float32)
-        ready = audio.conform("the array", floats.T, *rates, frontend.channels).T
-        return self.decode(["the array"], [ready.shape[1]], lambda _, a, b: ready[:, a:b])[0]
+        return audio.conform(name, floats.T, *rates, frontend.channels).T
 
-    def predict(self, paths: Iterable[Place], names: Sequence[str] = ()) -> list[Prediction]:
+    def predict(
+        self, paths: Place | Iterable[Place], names: Sequence[str] = ()
+    ) -> list[Prediction]:
         """Scores audio files of any length, in bounded memory. `names` default to the paths.
 
-        Each result's `notes` and `faults` are also logged as warnings.
+        Each result's `notes` and `faults` are also logged as warnings. Files that cannot be read
+        are all named in one `UserError`; `each` keeps the others' results.
         """
-        files = [Path(path) for path in paths]
-        predictions = self.decode(names or list(map(str, files)), *self.open(files))
+        files = list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
+        names = [names] if isinstance(names, str) else names or list(map(str, files))
+        predictions = self.decode(names, *self.open(files))
         for remark in itertools.chain(*remarks(predictions)):
             log.warning(remark)
         return predictions
+
+    def each(self, paths: Mapping[str, Place]) -> Iterator[tuple[str, Prediction | UserError]]:
+        """Yields each name with its file's prediction, or with why the file cannot be read.
+
+        The results come as they are ready, and not in the order of `paths`.
+        """
+        frontend, names, files = self.system.frontend, [], []
+        form = frontend.sample_rate, frontend.channels, self.channels
+        opened = audio.try_each(
+            lambda x: audio.open_audio(Path(x), *form), paths.values(), "Opening"
+        )
+        for name, file in zip(paths, opened, strict=True):
+            if isinstance(file, UserError):
+                yield name, file
+            else:
+                names.append(name)
+                files.append(file)
+        dtype, errors = audio.lossless_dtype(files), dict[int, UserError]()
+
+        def read(index: int, start: int, stop: int) -> np.ndarray:
+            try:
+                if index not in errors:
+                    return audio.read_audio(files[index], start, stop, dtype)
+            except UserError as error:
+                errors[index] = error
+            return np.zeros((frontend.channels, stop - start), dtype)  # To fill its row of a batch.
+
+        for index, windows in self.windows([file.length for file in files], read):
+            prediction = self.system.task.decode(names[index], windows)
+            yield names[index], errors.get(index, prediction)
 
     def open(self, paths: list[Path]) -> tuple[list[int], Read]:
         """The files' lengths, and a way to read them."""
@@ -151,6 +213,8 @@ class Predictor:
     def split(self, name: str | None = None, root: Place | None = None) -> Split:
         """By default the test split of the run's data, or else its validation split.
 
+        Other data that lists neither is taken whole.
+
         A counter that fits any array takes that of another `root`'s meta.json from here on.
         """
         config = self.run.config
@@ -162,19 +226,14 @@ class Predictor:
         if not (root := root or config.data.root):
             raise UserError("these weights have no data of their own; name some with --root")
         corpus = read_corpus(config.task, Path(root).expanduser())
-        fold = default_fold(corpus, config.data.fold) if corpus.folds else None
-        splits = split_corpus(corpus, fold, config.data.val_fraction)
-        name = name or ("test" if "test" in splits else "val")
-        clips = choose(splits, name, f"the split of {corpus.root}")
-        seen = sorted({clip.name for clip in clips}.intersection(self.run.train_clips))
-        if seen and name != "train" and corpus.root.resolve() == Path(config.data.root):
-            raise UserError(
-                f"{corpus.root} has changed since training, and its {name} split now has clips "
-                f"that the model was trained on: {listing(seen)}"
-            )
+        name, clips, notes = held_out(self.run, corpus, name)
         listed = clips + [clip for clip in corpus.absent if clip.part == name]
         targets = self.system.task.align(np.array([clip.target for clip in listed]), corpus.classes)
-        return Split(name, listed, targets, *self.open([corpus.root / clip.name for clip in clips]))
+        lengths, read = self.open([corpus.root / clip.name for clip in clips])
+        if not (own := is_own(self.run, corpus)):
+            seconds = np.divide(lengths, self.system.frontend.sample_rate)
+            fault(*time_faults(corpus, zip(clips, seconds, strict=True)))
+        return Split(name, listed, targets, lengths, read, own and name == "val", notes)
 
     def simulated_split(self, name: str | None = None) -> Split:
         """The clips that a run with `data.source=simulated` was validated on."""
@@ -186,6 +245,7 @@ class Predictor:
             np.array([record.target for record in records]),
             [record.length for record in records],
             lambda index, start, stop: records[index].read()[0][:, start:stop],
+            validated=True,
         )
 
     def predict_split(self, split: Split) -> list[Prediction]:
@@ -205,10 +265,10 @@ class Predictor:
         notes, faults = remarks(predictions)
         if all(prediction.faults for prediction in predictions):
             raise UserError(*faults)
-        if notes or faults:
-            faults = [f"{fault}; its vehicles count as missed" for fault in faults]
-            metrics["notes"] += listing(faults + notes, 20, "\n").splitlines()
+        notes = [*chosen.notes, *(f"{x}; its vehicles count as missed" for x in faults), *notes]
         if missing := len(chosen.clips) - len(chosen.lengths):
-            note = f"{missing} listed clips have no audio, and their labels count as missed"
-            metrics |= {"missing": missing, "notes": [note]}
+            notes.append(f"{missing} listed clips have no audio, and their labels count as missed")
+            metrics["missing"] = missing
+        if notes:
+            metrics["notes"] = metrics.get("notes", []) + listing(notes, 20, "\n").splitlines()
         return metrics

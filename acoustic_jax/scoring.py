@@ -1,6 +1,7 @@
 """Scoring a predictions file against a reference file."""
 
-import posixpath
+import collections
+import os
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from acoustic_jax.data.events import Event, as_timeline, read_events, read_tags
+from acoustic_jax.data.corpus import SPLITS
+from acoustic_jax.data.events import Event, as_timeline, listed_name, read_events, read_tags
+from acoustic_jax.data.labels import class_faults
 from acoustic_jax.data.site import LABELS, read_counts, read_vehicles
-from acoustic_jax.data.tables import canonical, spellings
+from acoustic_jax.data.tables import canonical, check_size, spellings
 from acoustic_jax.data.tut import read_scenes
-from acoustic_jax.errors import UserError, listing
+from acoustic_jax.errors import UserError, fault, listing
 from acoustic_jax.metrics.counting import counting_metrics, vehicle_metrics
 from acoustic_jax.metrics.detection import detection_metrics
 from acoustic_jax.metrics.scenes import scene_metrics
@@ -21,16 +24,37 @@ from acoustic_jax.metrics.tagging import tagging_metrics
 T = TypeVar("T")
 
 
-def _join(predicted: Mapping[str, T], reference: Mapping[str, Any], file: Path) -> dict[str, T]:
-    """Keys predictions by the reference's paths. Theirs may have more folders in front."""
+def _matcher(reference: Iterable[str]) -> Callable[[str], str | None]:
+    """Finds a prediction's clip in the reference. Its path may have more folders in front.
+
+    A Task 4 clip may be spelt as the challenge lists it, if that can only mean one clip.
+    """
     names = {unicodedata.normalize("NFC", name): name for name in reference}
+    listed = collections.defaultdict(list)
+    for name in names.values():
+        listed[listed_name(name)].append(name)
+
+    def match(name: str) -> str | None:
+        endings = _endings(unicodedata.normalize("NFC", name))
+        if found := next((names[ending] for ending in endings if ending in names), None):
+            return found
+        alike = listed.get(listed_name(name), [])
+        return alike[0] if len(alike) == 1 and not ("/" in name and "/" in alike[0]) else None
+
+    return match
+
+
+def _endings(name: str) -> list[str]:
+    parts = name.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _join(predicted: Mapping[str, T], reference: Iterable[str], file: Path) -> dict[str, T]:
+    """Keys predictions by the reference's paths."""
     joined: dict[str, T] = {}
-    unknown, repeated = [], []
+    unknown, repeated, find = [], [], _matcher(reference)
     for name, value in predicted.items():
-        parts = unicodedata.normalize("NFC", name).split("/")
-        endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        match = next((names[ending] for ending in endings if ending in names), None)
-        if match is None:
+        if (match := find(name)) is None:
             unknown.append(name)
         elif match in joined:
             repeated.append(match)
@@ -55,20 +79,24 @@ def score_counting(reference: Path, predictions: Path) -> dict[str, Any]:
 
 
 def score_vehicles(reference: Path, predictions: Path) -> dict[str, Any]:
-    """Of the clips in the folders that the predictions name, as a site lists all its splits."""
+    """A site lists all its splits, so those that the predictions never name are left out."""
     true, predicted = read_vehicles(reference), read_vehicles(predictions)
-    folders = {posixpath.dirname(name) for name in true}
-    # A clip that no vehicle passes has no row in the reference.
-    empty = {
-        posixpath.join(folder, posixpath.basename(name)): None
-        for folder in folders
-        for name in predicted
-    }
-    predicted = _join(predicted, empty | true, predictions) if predicted else {}
-    scored = {posixpath.dirname(name) for name in predicted} or folders
-    true = {name: own for name, own in true.items() if posixpath.dirname(name) in scored}
-    notes = [f"only the clips in {listing(sorted(scored))} are scored"] * (scored != folders)
-    return vehicle_metrics(predicted, true, LABELS) | {"notes": notes}
+    find = _matcher(true)
+    # The reference need not list a clip that no vehicle passes.
+    for name, own in predicted.items():
+        if not find(name):
+            beside = [x for x in _endings(name) if os.path.isfile(reference.parent / x)]  # noqa: PTH113
+            true |= {empty: [] for empty in beside[-1:] or [name] * (not own)}
+    predicted = _join(predicted, true, predictions) if predicted else {}
+
+    tops = [{name.partition("/")[0] for name in side} for side in (true, predicted)]
+    left_out = tops[0].intersection(SPLITS) - tops[1] if tops[1].intersection(SPLITS) else set()
+    true = {name: own for name, own in true.items() if name.partition("/")[0] not in left_out}
+    notes = [f"only the clips in {listing(sorted(tops[0] - left_out))} are scored"] * bool(left_out)
+    if repeats := sum(len(x) - len(set(x)) for side in (true, predicted) for x in side.values()):
+        notes.append(f"{repeats} rows repeat another's path, time and label, and count once")
+    ours, theirs = ({k: list(set(x)) for k, x in side.items()} for side in (predicted, true))
+    return vehicle_metrics(ours, theirs, LABELS) | {"notes": notes}
 
 
 def _scene_labels(path: Path, *, predicted: bool) -> dict[str, str]:
@@ -80,6 +108,8 @@ def score_scenes(reference: Path, predictions: Path) -> dict[str, Any]:
     true = _scene_labels(reference, predicted=False)
     predicted = _join(_scene_labels(predictions, predicted=True), true, predictions)
     classes = spellings(true.values())
+    check_size(reference, len(true), len(classes))
+    fault(*class_faults(reference, list(classes.values())))
     index = {key: number for number, key in enumerate(classes)}
     ours = [index.get(canonical(predicted.get(name, "")), -1) for name in true]
     theirs = [index[canonical(label)] for label in true.values()]
@@ -100,6 +130,7 @@ def _remarks(
 
 
 def _score_lists(
+    reference: Path,
     true: Mapping[str, list[T]],
     predicted: Mapping[str, list[T]],
     label_of: Callable[[T], str],
@@ -108,7 +139,10 @@ def _score_lists(
     """A clip without a row counts as one with nothing predicted."""
     clips = [predicted.get(name, []) for name in true], list(true.values())
     ours, theirs = ([label_of(item) for clip in side for item in clip] for side in clips)
-    found = {"clips": len(true)} | metrics(*clips, list(spellings(theirs + ours).values()))
+    classes = list(spellings(theirs + ours).values())
+    check_size(reference, len(true), len(classes))
+    fault(*class_faults(reference, list(spellings(theirs).values())))
+    found = {"clips": len(true)} | metrics(*clips, classes)
     return found | _remarks(len(true) - len(predicted), "nothing predicted", ours, theirs)
 
 
@@ -122,7 +156,8 @@ def score_tagging(reference: Path, predictions: Path) -> dict[str, Any]:
         return tagging_metrics(tags[0], tags[1], classes)
 
     true = read_tags(reference)
-    return _score_lists(true, _join(read_tags(predictions), true, predictions), str, metrics)
+    predicted = _join(read_tags(predictions), true, predictions)
+    return _score_lists(reference, true, predicted, str, metrics)
 
 
 def score_detection(reference: Path, predictions: Path) -> dict[str, Any]:
@@ -131,7 +166,7 @@ def score_detection(reference: Path, predictions: Path) -> dict[str, Any]:
 
     true = read_events(reference)
     predicted = _join(read_events(predictions, predicted=True), true, predictions)
-    return _score_lists(true, predicted, lambda event: event.label, metrics)
+    return _score_lists(reference, true, predicted, lambda event: event.label, metrics)
 
 
 SCORERS = {

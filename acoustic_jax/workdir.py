@@ -42,6 +42,7 @@ class Run:
       clip_samples: the median length of the training clips.
       data_digest: a hash of the training and validation clips' names and labels.
       train_clips: the training clips' names, which must never be scored as held out.
+      train_sounds: hashes of their samples, by which copies are known. None before format 4.
     """
 
     config: ConfigDict
@@ -49,6 +50,7 @@ class Run:
     clip_samples: int
     data_digest: str = ""
     train_clips: tuple[str, ...] = ()
+    train_sounds: tuple[str, ...] | None = None
     format_version: int = FORMAT_VERSION
 
 
@@ -96,7 +98,9 @@ def read_run(workdir: Path) -> Run:
         config = completed(as_config(record["config"]), mirror="no")  # Older formats lack keys.
         config.data.root = config.data.root and str(workdir / config.data.root)
         classes, clips = tuple(record["classes"]), tuple(record["train_clips"])
-        return Run(config, classes, record["clip_samples"], record["data_digest"], clips, version)
+        sounds = None if record.get("train_sounds") is None else tuple(record["train_sounds"])
+        length, digest = record["clip_samples"], record["data_digest"]
+        return Run(config, classes, length, digest, clips, sounds, version)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path}: cannot be read: {error}") from error
 

@@ -65,7 +65,7 @@ def test_train_finds_damage_that_no_header_shows_in_any_split(site, tmp_path):
 
 def test_every_fault_of_a_manifest(tmp_path):
     rows = ["0.wav,x,1,a,,", "1.wav,x,2,a,,", "2.wav,x,one,,,", "3.wav,x,1,,3,2", "4.wav,,2,,,"]
-    rows += ["5.wav,x,2,,,", "6.wav,x,3,,,", "7.wav,x,3,,,"]
+    rows += ["5.wav,y,2,,,", "6.wav,x,3,,,", "7.wav,x,3,,,"]
     (tmp_path / "manifest.csv").write_text(
         "\n".join(["path,label,fold,recording,onset,offset", *rows])
     )
@@ -92,7 +92,7 @@ def test_every_fault_of_a_manifest(tmp_path):
 def test_a_copy_in_another_split_is_a_leak(tmp_path, sources, scale, refused):
     for number, source in enumerate(sources):
         soundfile.write(tmp_path / f"{number}.wav", NOISE[source] * (source > 0 or scale), 8000)
-    rows = [f"{number}.wav,x,{'train' if number < 4 else 'val'}" for number in range(6)]
+    rows = [f"{number}.wav,{number % 2},{'train' if number < 4 else 'val'}" for number in range(6)]
     (tmp_path / "manifest.csv").write_text("\n".join(["path,label,split", *rows]))
     if refused:
         with pytest.raises(UserError, match=r"0.wav \(train\), .*5.wav \(val\)"):
@@ -116,7 +116,7 @@ def test_absurd_sizes_are_refused_under_a_memory_cap(tmp_path):
     resource.prlimit(process.pid, resource.RLIMIT_DATA, (2**31, 2**31))
     assert process.wait(120) == 1
     for cause in (
-        "a.flac: its header gives no length, or over 48 hours",
+        "a.flac: the file is truncated or damaged",
         "b.wav: the file is truncated",
         "1e+12 s",
     ):

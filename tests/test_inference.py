@@ -70,3 +70,12 @@ def test_a_training_clip_is_never_scored_as_held_out(tones, tmp_path):
     manifest.write_text(manifest.read_text().replace(",2,", ",1,"))
     with pytest.raises(UserError, match="test split now has clips that the model was trained on"):
         acoustic_jax.load(tmp_path / "run").evaluate()
+
+
+def test_one_path_and_a_batch_of_arrays_are_taken_as_meant(scene_run, tones):
+    predictor, paths = acoustic_jax.load(scene_run), sorted(tones.glob("audio/*"))[::5]
+    assert [p.name for p in predictor.predict(str(paths[0]))] == [str(paths[0])]
+    clips = np.stack([soundfile.read(path, 30_000)[0] for path in paths])
+    with pytest.raises(UserError, match=r"predictor\.batch"):
+        predictor(clips)
+    assert_allclose(predictor.batch(clips), [predictor(clip) for clip in clips], atol=1e-5)

@@ -5,13 +5,11 @@ import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from acoustic_jax.cli.printing import format_metrics
-from acoustic_jax.errors import UserError, listing
-from acoustic_jax.files import atomic, cache_dir, check_unused, is_pretrained
+from acoustic_jax.errors import UserError
+from acoustic_jax.files import cache_dir, is_pretrained
 
 
 def _unraisable(event: Any) -> None:
@@ -81,9 +79,12 @@ def _config(arguments: Namespace) -> Any:
 def check(arguments: Namespace) -> None:
     from acoustic_jax.checks import describe
     from acoustic_jax.config import resolve
+    from acoustic_jax.training.optimizers import make_optimizer
 
+    config = resolve(_config(arguments))
+    make_optimizer(config.optimizer, steps=1)
     try:
-        print(describe(resolve(_config(arguments))))
+        print(describe(config))
     except UserError as error:
         raise UserError(error.describe(len(error.args))) from error
 
@@ -110,76 +111,40 @@ def evaluate(arguments: Namespace) -> None:
     _print(predictor.evaluate(arguments.split, arguments.root), arguments)
 
 
-def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise UserError(f"{listing(outputs)}: each output must be another file")
-    for out in outputs:
-        if out.is_dir():
-            raise UserError(f"{out}: is a folder; expected the file to write")
-        if out.is_file() and any(path.exists() and out.samefile(path) for path in inputs):
-            raise UserError(f"{out}: is one of the inputs; choose another file to write")
-
-
 def predict(arguments: Namespace) -> None:
-    from acoustic_jax.data.events import write_audacity_labels
-    from acoustic_jax.data.inputs import name_inputs
-    from acoustic_jax.inference import Predictor, remarks
-    from acoustic_jax.tasks.counting import Counting
+    from acoustic_jax.cli.predict import run_predict
 
-    clips, events, audacity = name_inputs(arguments.inputs), arguments.events, arguments.audacity
-    outputs = list(filter(None, [arguments.out, events, minutes := arguments.minutes]))
-    _check_outputs(outputs, [*arguments.inputs, *clips.values(), *filter(None, [arguments.meta])])
-    if audacity:
-        check_unused(audacity)
     set_up_libraries()
-    predictor = Predictor(arguments.workdir, arguments.meta, arguments.channels)
-    task = predictor.system.task
-    if (events or audacity or minutes) and not predictor.system.finds_events:
-        raise UserError(
-            f"{arguments.workdir}: --events, --audacity and --minutes need a model that says when "
-            "things happen, such as counting_default or events_default"
-        )
-    if minutes and not isinstance(task, Counting):
-        raise UserError(f"{arguments.workdir}: --minutes needs a counting model")
-    predictions = predictor.decode(list(clips), *predictor.open(list(clips.values())))
-    if audacity:  # First, as the other files may be meant to go in its folder.
-        write_audacity_labels(audacity, [(p.name, p.events) for p in predictions])
-    task.write(arguments.out, predictions)
-    if events:
-        task.write_events(events, predictions)
-    if minutes and isinstance(task, Counting):
-        task.write_minutes(minutes, predictions)
-    notes, faults = remarks(predictions)
-    for note in notes:
-        print(f"acoustic-jax: warning: {note}", file=sys.stderr)
-    if faults:
-        raise UserError(UserError(*faults).describe(len(faults)))
+    run_predict(arguments)
 
 
 def export(arguments: Namespace) -> None:
     from acoustic_jax import export
+    from acoustic_jax.cli.outputs import Output
     from acoustic_jax.inference import Predictor
 
-    _check_outputs([arguments.out], list(filter(None, [arguments.meta])))
+    (out := Output("export", arguments.out)).check()
     predictor = Predictor(arguments.workdir, arguments.meta)
     if arguments.frames and not predictor.system.has_frame_scores:
         raise UserError(f"{arguments.workdir}: its model has no scores for --frames")
-    exported = export.export(predictor, arguments.out, frames=arguments.frames)
+    with out.writing() as scratch:
+        exported = export.export(predictor, scratch, frames=arguments.frames)
     rate, classes = predictor.system.frontend.sample_rate, ", ".join(predictor.classes)
     print(f"Wrote {arguments.out}: from {exported.in_avals[0]} at {rate} Hz to {classes}.")
 
 
 def report(arguments: Namespace) -> None:
+    from acoustic_jax.cli.outputs import Output
     from acoustic_jax.report.page import render
     from acoustic_jax.workdir import REPORT_FILE, on_disk
 
-    if is_pretrained(arguments.workdir[0]) and not arguments.out:
-        raise UserError(f"{arguments.workdir[0]}: is part of the package; name a file with --out")
-    _check_outputs([arguments.out] if arguments.out else [], [])
+    if is_pretrained(first := arguments.workdir[0]) and not arguments.out:
+        raise UserError(f"{first}: is part of the package; name a file with --out")
     set_up_libraries()
-    page, first = render(arguments.workdir, arguments.split, arguments.root), arguments.workdir[0]
     with on_disk(first) as (folder, upload):
-        with atomic(arguments.out or folder / REPORT_FILE) as scratch:
+        (out := Output("report", arguments.out or folder / REPORT_FILE)).check()
+        page = render(arguments.workdir, arguments.split, arguments.root)
+        with out.writing() as scratch:
             scratch.write_text(page, "utf-8", "backslashreplace")
         upload()
     print(f"Wrote {arguments.out or f'{first}/{REPORT_FILE}'}.")
@@ -216,6 +181,9 @@ def import_torch(arguments: Namespace) -> None:
 
 
 def export_torch(arguments: Namespace) -> None:
+    from acoustic_jax.cli.outputs import Output
     from acoustic_jax.interop.convert import export_state_dict
 
-    export_state_dict(arguments.workdir, arguments.out)
+    (out := Output("export-torch", arguments.out)).check()
+    with out.writing() as scratch:
+        export_state_dict(arguments.workdir, scratch)

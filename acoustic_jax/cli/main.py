@@ -6,6 +6,7 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from acoustic_jax import __version__
 from acoustic_jax.errors import UserError, exit_status
@@ -79,6 +80,18 @@ def _at_least(least: int) -> Callable[[str], int]:
     return whole_number
 
 
+class _Once(argparse.Action):
+    """Stores an option's value. By default, a second one would replace the first without a word."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, into: Any, values: Any, option: str | None = None
+    ) -> None:
+        given = vars(into).setdefault("given", {})
+        if given.setdefault(self.dest, values) != values:
+            parser.error(f"{option} is given twice, and takes one value")
+        setattr(into, self.dest, values)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="acoustic-jax",
@@ -89,14 +102,16 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, epilog: str | None = None) -> Callable[..., object]:
-        return commands.add_parser(
+        subparser = commands.add_parser(
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
             epilog=epilog,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
-        ).add_argument
+        )
+        subparser.register("action", None, _Once)
+        return subparser.add_argument
 
     def add_sizes(add: Callable[..., object], unit: str, **defaults: int) -> None:
         for split, default in defaults.items():
@@ -192,7 +207,11 @@ def build_parser() -> argparse.ArgumentParser:
     add_array(add)
     add("--events", type=_path, metavar="FILE", help="also each vehicle's or event's time")
     add("--minutes", type=_path, metavar="FILE", help="also each minute's counts, with intervals")
-    add("--audacity", **folder, help="a new folder, for each recording's events as a label track")
+    add(
+        "--audacity",
+        **folder,
+        help="a folder of its own, for each recording's events as a label track",
+    )
     add(
         "inputs",
         type=_path,
@@ -228,21 +247,24 @@ def build_parser() -> argparse.ArgumentParser:
         "export-torch", "write a run's best weights as a PyTorch state dict (needs torch)"
     )
     add("--workdir", **run | {"help": "a run of a CRNN or FrameCNN"})
-    add("--out", **file, help="a new file, for `torch.load`")
+    add("--out", **file, help="for `torch.load`")
     return parser
 
 
 def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """Separates `--config.KEY=VALUE` and `--config.KEY VALUE` from the other arguments."""
-    rest, overrides, words = [], {}, iter(argv)
+    rest, overrides, words = [], dict[str, str](), iter(argv)
     for word in words:
         if not word.startswith(_OVERRIDE):
             rest.append(word)
             continue
         key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
-        overrides[key] = value if equals else next(words, "--")
-        if not equals and overrides[key].startswith("--"):
+        value = value if equals else next(words, "--")
+        if not equals and value.startswith("--"):
             raise UserError(f"{word} needs a value, as in {word}=VALUE")
+        if overrides.get(key, value) != value:  # A script may append to a command's own.
+            print(f"{_OVERRIDE}{key} is given twice; taking {value}.", file=sys.stderr)
+        overrides[key] = value
     return rest, overrides
 
 

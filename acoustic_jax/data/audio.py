@@ -1,13 +1,14 @@
 """Reading audio files at a model's rate and channels, whole or not at all."""
 
 import dataclasses
+import hashlib
+import io
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import soundfile
@@ -15,19 +16,42 @@ import soxr
 from jaxtyping import Float, Real
 from tqdm import tqdm
 
-from acoustic_jax.errors import UserError, all_faults, carrying_on, fault
+from acoustic_jax.data import headers, streams
+from acoustic_jax.errors import UserError, all_faults, fault, listing
 
-SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".w64", ".rf64")
+SUFFIXES = (
+    *(".wav", ".flac", ".ogg", ".mp3", ".m4a", ".aac", ".aif", ".aiff", ".caf", ".opus", ".wma"),
+    *(".ac3", ".aifc", ".amr", ".ape", ".au", ".bwf", ".m4b", ".mka", ".mp2", ".oga", ".rf64"),
+    *(".w64", ".wave", ".weba", ".wv"),
+    *(".3gp", ".3gpp", ".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".mts", ".ogv"),
+    *(".webm", ".wmv"),
+)
 MAX_HOURS = 48
 SAMPLE_RATES = range(100, 2_000_001)
 _MAX_AMPLITUDE = 1e10  # Far above unscaled PCM, and far below where powers overflow float32.
-# libsndfile opens these kinds of truncated file as shorter ones, and says so only in its log.
-_SHORT_CHUNK = re.compile(r"(?:data|SSND|riff|Riff size) : (\d+) \(should be (\d+)\)")
-_UNFINISHED_OGG = "Last page lacks an end-of-stream bit"
-_STREAMED_SIZES = range(0x7FFF0000, 0x80010000), range(0xFFFF0000, 2**32)  # "Size unknown".
+_SAMPLE_BYTES = {"PCM_S8": 1, "PCM_U8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4}
+_SAMPLE_BYTES |= {"FLOAT": 4, "DOUBLE": 8, "ULAW": 1, "ALAW": 1}
+_EXCERPT_SAMPLES, _EXCERPT_SECONDS = 4096, 5
+_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+class Header(NamedTuple):
+    """What a file really holds, whatever its own header says.
+
+    Attributes:
+      frames: the samples in each channel.
+      subtype: libsndfile's name for their coding, or None if FFmpeg has to decode them.
+      raw: if the file states a wrong size, the offset and byte order of its samples.
+    """
+
+    rate: int
+    channels: int
+    frames: int
+    subtype: str | None = None
+    raw: tuple[int, str] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,20 +59,31 @@ class AudioFile:
     """A file whose header is sound, as a model sees it.
 
     Attributes:
-      path: the file.
       sample_rate: the model's rate.
       channels: the model's channels.
-      length: in samples at that rate.
-      is_pcm16: whether the model's samples are the file's own 16-bit ones.
       picks: the file's channels that are read, if not all of them.
     """
 
     path: Path
+    header: Header
     sample_rate: int
     channels: int
-    length: int
-    is_pcm16: bool
     picks: tuple[int, ...] = ()
+
+    @property
+    def length(self) -> int:
+        """In samples at the model's rate."""
+        return max(1, round(self.header.frames * self.sample_rate / self.header.rate))
+
+    @property
+    def seconds(self) -> float:
+        return self.header.frames / self.header.rate
+
+    @property
+    def is_pcm16(self) -> bool:
+        """Whether the model's samples are the file's own 16-bit ones."""
+        own = self.header.rate, len(self.picks) or self.header.channels, self.header.subtype
+        return own == (self.sample_rate, self.channels, "PCM_16")
 
 
 def lossless_dtype(files: Iterable[AudioFile]) -> str:
@@ -73,39 +108,96 @@ def _native(path: Path) -> bytes | Path:
     return os.fsencode(path) if os.name == "posix" else path
 
 
-def read_header(path: Path) -> Any:
-    """A `soundfile.info` that is sound, and within the limits."""
+def _libsndfile_header(path: Path) -> Header | None:
+    """None unless libsndfile can read all of the file."""
+    with path.open("rb") as file:
+        trusted, samples = headers.measure(file)
+    if not trusted and samples is None:
+        return None
+    try:
+        with soundfile.SoundFile(_native(path)) as sound:
+            header = Header(sound.samplerate, sound.channels, sound.frames, sound.subtype)
+            big = sound.format in ("AIFF", "AU", "CAF")
+            order = sound.endian if sound.endian != "FILE" else "BIG" if big else "LITTLE"
+    except soundfile.LibsndfileError:
+        return None
+    if trusted:
+        return header
+    if samples is None or header.subtype not in _SAMPLE_BYTES:
+        return None
+    frames = len(samples) // (_SAMPLE_BYTES[header.subtype] * header.channels)
+    return header._replace(frames=frames, raw=(samples.start, order))
+
+
+def _decoded_header(path: Path) -> Header:
+    """Counts the samples, as these formats state no length that can be relied on."""
+    header = Header(1, 1, 0)
+    for rate, block in streams.blocks(path):
+        header = Header(rate, block.shape[1], header.frames + len(block))
+        if header.frames > MAX_HOURS * 3600 * rate:
+            break
+    return header
+
+
+def read_header(path: Path) -> Header:
+    """Checks that a file holds sound, within the limits."""
     if not os.path.isfile(path):  # noqa: PTH113 - It takes a name of any length.
         raise UserError(f"{path}: no such file")
+    if not path.stat().st_size:
+        raise UserError(f"{path}: not readable as audio: the file is empty")
     try:
-        info = soundfile.info(_native(path))
-    except soundfile.LibsndfileError as error:
-        cause = error.error_string if path.stat().st_size else "the file is empty"
-        raise UserError(f"{path}: not readable as audio: {cause}") from error
-    if _UNFINISHED_OGG in info.extra_info or any(
-        int(claimed) > int(found) + 8 and not any(int(claimed) in s for s in _STREAMED_SIZES)
-        for claimed, found in _SHORT_CHUNK.findall(info.extra_info)
-    ):
-        raise UserError(f"{path}: the file is truncated")
-    if not info.frames:
+        header = _libsndfile_header(path) or _decoded_header(path)
+    except headers.Truncated:
+        raise UserError(f"{path}: the file is truncated") from None
+    except headers.Joined:
+        raise UserError(f"{path}: holds several files, joined byte by byte; split it") from None
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read: {error.strerror}") from error
+    if not header.frames:
         raise UserError(f"{path}: has no samples")
-    if info.duration > MAX_HOURS * 3600:
-        raise UserError(f"{path}: its header gives no length, or over {MAX_HOURS} hours")
-    if info.samplerate not in SAMPLE_RATES:
+    if header.frames > MAX_HOURS * 3600 * header.rate:
+        raise UserError(f"{path}: lasts over {MAX_HOURS} hours")
+    if header.rate not in SAMPLE_RATES:
         limits = f"{SAMPLE_RATES[0]} to {SAMPLE_RATES[-1]}"
-        raise UserError(f"{path}: its rate is {info.samplerate} Hz; expected {limits}")
-    return info
+        raise UserError(f"{path}: its rate is {header.rate} Hz; expected {limits}")
+    return header
 
 
 def open_audio(
     path: Path, sample_rate: int, channels: int, picks: tuple[int, ...] = ()
 ) -> AudioFile:
     """Checks a file's header against what the model takes."""
-    info = read_header(path)
-    check_channels(path, found := check_picks(path, info.channels, picks), channels)
-    unchanged = (info.samplerate, found, info.subtype) == (sample_rate, channels, "PCM_16")
-    length = max(1, round(info.frames * sample_rate / info.samplerate))
-    return AudioFile(path, sample_rate, channels, length, unchanged, picks)
+    header = read_header(path)
+    check_channels(path, check_picks(path, header.channels, picks), channels)
+    return AudioFile(path, header, sample_rate, channels, picks)
+
+
+def _read_frames(
+    path: Path, header: Header, first: int, last: int, dtype: str = "float32"
+) -> Real[np.ndarray, "time channels"]:
+    """The file's own samples."""
+    try:
+        if header.subtype is None:
+            return streams.read(path, first, last, header.frames)
+        if header.raw:
+            (offset, order), width = header.raw, _SAMPLE_BYTES[header.subtype] * header.channels
+            with path.open("rb") as file:
+                file.seek(offset + first * width)
+                data = io.BytesIO(file.read((last - first) * width))
+            sound = soundfile.SoundFile(data, "r", *header[:2], header.subtype, order, "RAW")
+        else:
+            sound = soundfile.SoundFile(_native(path))
+        with sound:
+            sound.seek(0 if header.raw else first)
+            samples = sound.read(last - first, dtype, always_2d=True)
+    except soundfile.LibsndfileError as error:
+        raise UserError(f"{path}: the file is truncated or damaged") from error
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read: {error.strerror}") from error
+    # An MP3's header may count its encoder's padding.
+    if len(samples) < last - first - header.rate // 10 * header.subtype.startswith("MPEG"):
+        raise UserError(f"{path}: the file is truncated or damaged")
+    return samples
 
 
 def conform(
@@ -124,19 +216,9 @@ def read_audio(
 ) -> Real[np.ndarray, "channels time"]:
     """Reads samples `start` to `stop`, counted at the model's rate."""
     stop = audio.length if stop is None else stop
-    try:
-        with soundfile.SoundFile(_native(audio.path)) as file:
-            rate = file.samplerate
-            first, last = (
-                min(round(n * rate / audio.sample_rate), len(file)) for n in (start, stop)
-            )
-            file.seek(first)
-            samples = file.read(last - first, dtype, always_2d=True)
-            slack = rate // 10 if file.format == "MP3" else 0  # Its length may be an estimate.
-    except soundfile.LibsndfileError as error:
-        raise UserError(f"{audio.path}: the file is truncated or damaged") from error
-    if len(samples) < last - first - slack:
-        raise UserError(f"{audio.path}: the file is truncated")
+    rate, frames = audio.header.rate, audio.header.frames
+    first, last = (min(round(n * rate / audio.sample_rate), frames) for n in (start, stop))
+    samples = _read_frames(audio.path, audio.header, first, last, dtype)
     samples = samples.take(audio.picks, 1) if audio.picks else samples
     samples = conform(audio.path, samples, rate, audio.sample_rate, audio.channels)[: stop - start]
     result = np.zeros((audio.channels, stop - start), dtype)  # Resampling may round the other way.
@@ -155,22 +237,51 @@ def decode(audio: AudioFile) -> None:
     deque(read_blocks(audio), 0)
 
 
+def content_hash(path: Path, header: Header) -> str:
+    """Of all the samples, so that neither name nor tags matter. Empty for digital silence."""
+    hashed, heard, step = hashlib.sha256(), False, 60 * header.rate
+    for first in range(0, header.frames, step):
+        samples = _read_frames(path, header, first, min(first + step, header.frames))
+        heard |= bool((samples != samples[:1]).any())
+        hashed.update(samples.tobytes())
+    return hashed.hexdigest()[:16] if heard else ""
+
+
+def fingerprint(path: Path, header: Header) -> str:
+    """Like `content_hash`, but of the length and a short excerpt, unless that is silent."""
+    first = min(header.frames // 2, _EXCERPT_SECONDS * header.rate)
+    samples = _read_frames(path, header, first, min(first + _EXCERPT_SAMPLES, header.frames))
+    if (samples == samples[:1]).all():
+        return content_hash(path, header)
+    return hashlib.sha256(repr(header[:3]).encode() + samples.tobytes()).hexdigest()[:16]
+
+
 def is_clutter(path: PurePath) -> bool:
     """Whether a relative path is a hidden file, or one of macOS's leftovers."""
     return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
 
 
+def _files_below(folder: Path, seen: list[Path]) -> Iterator[Path]:
+    """Follows a link to a folder, unless that lies in or above one of those already `seen`."""
+    for path in sorted(folder.iterdir()):
+        if is_clutter(PurePath(path.name)) or path.name in _SYSTEM_FOLDERS:
+            continue
+        if not path.is_dir():
+            yield path
+            continue
+        if path.is_symlink():
+            target = path.resolve()
+            if seen[0].is_relative_to(target) or any(map(target.is_relative_to, seen)):
+                continue
+            seen.append(target)
+        yield from _files_below(path, seen)
+
+
 def find_audio(folder: Path) -> list[Path]:
-    """The audio files in and below a folder, without clutter."""
-    found = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and not is_clutter(path.relative_to(folder))
-        and not path.is_dir()
-    )
-    if not found:
-        raise UserError(f"{folder}: no audio files; expected {', '.join(SUFFIXES)}")
+    """The audio and video files in and below a folder, without clutter."""
+    files = _files_below(folder, [folder.resolve()]) if folder.is_dir() else ()
+    if not (found := [path for path in files if path.suffix.lower() in SUFFIXES]):
+        raise UserError(f"{folder}: no audio files; expected {listing(SUFFIXES)}")
     return found
 
 
@@ -202,25 +313,34 @@ def map_files(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         raise UserError(*faults)
 
 
+def try_each(function: Callable[[T], U], items: Iterable[T], label: str) -> list[U | UserError]:
+    """Each item's result, or the `UserError` that it raised."""
+
+    def attempt(item: T) -> U | UserError:
+        try:
+            return function(item)
+        except UserError as error:
+            return error
+
+    return list(map_files(attempt, tqdm(items, label, unit="clip", delay=2)))
+
+
+def map_good_files(function: Callable[[T], U], items: Iterable[T], label: str) -> list[U]:
+    """The results for the items that raise no `UserError`. Each of the others is a `fault`."""
+    results = try_each(function, items, label)
+    fault(*(str(result) for result in results if isinstance(result, UserError)))
+    return [result for result in results if not isinstance(result, UserError)]
+
+
 def open_each(
     paths: Iterable[Path], sample_rate: int, channels: int, picks: tuple[int, ...] = ()
 ) -> list[AudioFile]:
     """The files whose headers are sound. Each of the others is a `fault`."""
-
-    def attempt(path: Path) -> AudioFile | UserError:
-        try:
-            return open_audio(path, sample_rate, channels, picks)
-        except UserError as error:
-            return error
-
-    results = list(map_files(attempt, paths))
-    fault(*(str(result) for result in results if isinstance(result, UserError)))
-    return [result for result in results if isinstance(result, AudioFile)]
+    return map_good_files(lambda x: open_audio(x, sample_rate, channels, picks), paths, "Opening")
 
 
 def decode_each(files: Sequence[AudioFile]) -> None:
-    with carrying_on():
-        deque(map_files(decode, tqdm(files, "Checking", unit="clip", delay=2)), 0)
+    map_good_files(decode, files, "Checking")
 
 
 def open_all(

@@ -22,12 +22,13 @@ from acoustic_jax.data.corpus import Clip, Corpus, digest
 from acoustic_jax.data.inspection import inspect_array
 from acoustic_jax.errors import named_failure
 from acoustic_jax.features.frontend import Frontend
-from acoustic_jax.files import atomic, cache_dir, cache_url, discard
+from acoustic_jax.files import atomic, cache_dir, cache_url, discard, file_version
 from acoustic_jax.remote import Copy
 
 log = logging.getLogger(__name__)
 
 _WHOLE = "dataset_info.json"
+_READERS = ("audio.py", "builders.py", "headers.py", "inspection.py", "streams.py")
 
 
 class _LocalInfo(tfds.core.DatasetInfo):
@@ -148,11 +149,17 @@ def _read(source: Any, index: int) -> tuple[np.ndarray, ...]:
     return tuple(inputs[str(number)] for number in range(len(inputs)))
 
 
+def _code_version() -> str:
+    """Of the code that turns a file into a record, which a researcher may edit."""
+    package = Path(__file__).parents[1]
+    sources = [*package.glob("features/**/*.py"), *(package / "data" / x for x in _READERS)]
+    return digest([path.read_bytes() for path in sorted(sources)])
+
+
 def version_of(corpus: Corpus) -> str:
-    """Changes with any label or file."""
-    stats = ((corpus.root / clip.name).stat() for clip in corpus.clips)
-    stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
-    return digest((__version__, corpus.classes, corpus.clips, stamps))
+    """Changes with any label or file, and with the features' code."""
+    stamps = [file_version(corpus.root / clip.name) for clip in corpus.clips]
+    return digest((__version__, _code_version(), corpus.classes, corpus.clips, stamps))
 
 
 def _build(make: Callable[[Path], ClipBuilder], path: Path) -> None:

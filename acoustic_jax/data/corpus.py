@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 
 from acoustic_jax.data.events import Event
@@ -40,6 +40,7 @@ class Corpus:
       layout: names the TFDS builder that prepares them.
       absent: the clips that are listed without audio, in a layout where that is to be expected.
       listed_folds: each fold's training and test clips, in a layout that lists both.
+      faults: what would spoil a new run, although an earlier one can still be scored.
     """
 
     layout: str
@@ -48,6 +49,7 @@ class Corpus:
     clips: tuple[Clip, ...]
     absent: tuple[Clip, ...] = ()
     listed_folds: Mapping[int, tuple[Set[str], Set[str]]] = dataclasses.field(default_factory=dict)
+    faults: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self._check_apart((clip, clip.part) for clip in self.clips)
@@ -94,19 +96,29 @@ def _validation_recordings(clips: Sequence[Clip], fraction: float, by_class: boo
                 chosen.add(name)
                 owed -= len(recordings[name])
     spare = [name for names in strata.values() for name in names[1:]]
-    return chosen or set(sorted(spare, key=lambda name: (len(recordings[name]), name))[:1])
+    chosen = chosen or set(sorted(spare, key=lambda name: (len(recordings[name]), name))[:1])
+    return _keep_classes(clips, chosen) if by_class else chosen
+
+
+def _keep_classes(clips: Sequence[Clip], chosen: set[str]) -> set[str]:
+    """Gives back a recording for each label that training would lack, as a clip's second one."""
+    trained = {clip.target for clip in clips if clip.recording not in chosen}
+    known = {index for target in trained for index, x in enumerate(target) if x}
+    for clip in clips:
+        if clip.recording in chosen and len(chosen) > 1:
+            labels = {index for index, x in enumerate(clip.target) if x}
+            if not labels <= known:
+                chosen, known = chosen - {clip.recording}, known | labels
+    return chosen
 
 
 def default_fold(corpus: Corpus, fold: int | None) -> int | None:
     return min(corpus.folds, default=None) if fold is None else fold
 
 
-def split_corpus(corpus: Corpus, fold: int | None, val_fraction: float) -> dict[str, list[Clip]]:
-    """Returns the splits that have clips. `fold` is held out as the test split.
-
-    Without validation clips, `val_fraction` of the training clips become them, by recording.
-    """
-    if fold not in (*corpus.folds, NO_FOLD) and (corpus.folds or fold is not None):
+def listed_splits(corpus: Corpus, fold: int | None) -> dict[str, list[Clip]]:
+    """The splits that the corpus lists clips for. `fold` is held out as the test split."""
+    if fold not in (*corpus.folds, NO_FOLD, None):
         found = f"the folds {listing(corpus.folds)}" if corpus.folds else "no folds"
         raise UserError(f"data.fold is {fold}, but {corpus.root} has {found}")
     splits: dict[str, list[Clip]] = {name: [] for name in SPLITS}
@@ -117,9 +129,37 @@ def split_corpus(corpus: Corpus, fold: int | None, val_fraction: float) -> dict[
         for clip in corpus.clips:
             part = "test" if clip.part == f"fold{fold}" else clip.part
             splits[part if part in SPLITS else "train"].append(clip)
-    if not splits["val"]:
-        clips = splits["train"]
-        chosen = _validation_recordings(clips, val_fraction, corpus.layout != "dcase2024_site")
-        splits["train"] = [clip for clip in clips if clip.recording not in chosen]
-        splits["val"] = [clip for clip in clips if clip.recording in chosen]
     return {name: clips for name, clips in splits.items() if clips}
+
+
+def split_corpus(
+    corpus: Corpus,
+    fold: int | None,
+    val_fraction: float,
+    *,
+    joined: Mapping[str, str] | None = None,
+    trained: Collection[str] = (),
+) -> dict[str, list[Clip]]:
+    """The `listed_splits`. If none is for validation, some training recordings become that.
+
+    Args:
+      corpus: the clips.
+      fold: is held out as the test split.
+      val_fraction: the share of the training clips to validate on.
+      joined: one name for recordings that must stay together.
+      trained: the training clips of a run that has begun, which keeps its split.
+    """
+    splits = listed_splits(corpus, fold)
+    if "val" in splits or "train" not in splits:
+        return splits
+    pool = splits["train"]
+    if trained:
+        val = {clip.name for clip in pool}.difference(trained)
+    else:
+        renamed = (joined or {}).get
+        whole = [dataclasses.replace(c, recording=renamed(c.recording, c.recording)) for c in pool]
+        chosen = _validation_recordings(whole, val_fraction, corpus.layout != "dcase2024_site")
+        val = {clip.name for clip in whole if clip.recording in chosen}
+    splits["train"] = [clip for clip in pool if clip.name not in val]
+    splits["val"] = [clip for clip in pool if clip.name in val]
+    return {name: splits[name] for name in SPLITS if splits.get(name)}

@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 import filelock
 import requests
+from requests.adapters import HTTPAdapter
 from tqdm import tqdm
+from urllib3.util import Retry
 
+from acoustic_jax import __version__
 from acoustic_jax.data.archives import unpack
 from acoustic_jax.errors import UserError, choose
 from acoustic_jax.files import check_room, check_unused
@@ -25,7 +28,9 @@ RECORDS = {
     "TUT-acoustic-scenes-2017-evaluation": 1040168,
 }
 _TIMEOUT = 60  # s
-_PAUSES = (1, 5, 30)  # s, after each attempt in a row that brings nothing.
+# A busy server's Retry-After is honoured. Without one, the waits are 0, 2, 4, 8 and 16 s.
+_RETRY = Retry(5, connect=2, status_forcelist=(429, 500, 502, 503, 504), backoff_factor=1)
+_PAUSES = (1, 5, 30)  # s, after each transfer in a row that breaks off with nothing new.
 
 
 class Remote(NamedTuple):
@@ -34,10 +39,20 @@ class Remote(NamedTuple):
     md5: str
 
 
+def _session() -> requests.Session:
+    """Zenodo asks programs to name themselves, and throttles those that do not."""
+    session = requests.Session()
+    session.headers["User-Agent"] = f"acoustic-jax/{__version__}"
+    for scheme in "http://", "https://":
+        session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
+    return session
+
+
 def list_record(url: str) -> dict[str, Remote]:
     """The zip files of a record, by name. `url` is the record's in the REST API."""
     try:
-        response = requests.get(url, timeout=_TIMEOUT)
+        with _session() as session:
+            response = session.get(url, timeout=_TIMEOUT)
         response.raise_for_status()
         return {
             file["key"]: Remote(
@@ -53,7 +68,10 @@ def list_record(url: str) -> dict[str, Remote]:
 def _continue(remote: Remote, path: Path) -> None:
     have = path.stat().st_size
     headers = {"Range": f"bytes={have}-", "Accept-Encoding": "identity"}
-    with requests.get(remote.url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
+    with (
+        _session() as session,
+        session.get(remote.url, headers=headers, stream=True, timeout=_TIMEOUT) as response,
+    ):
         response.raise_for_status()
         have *= response.status_code == requests.codes.partial  # Or else it starts again.
         with (
@@ -75,6 +93,8 @@ def fetch(remote: Remote, path: Path) -> None:
         cause = "the server sent too little"
         try:
             _continue(remote, path)
+        except (requests.HTTPError, requests.exceptions.RetryError) as error:
+            cause, pauses = str(error), iter(())  # The server has said no.
         except requests.RequestException as error:
             cause = str(error)
         if path.stat().st_size > most:

@@ -45,7 +45,7 @@ def _labelled_rows(path: Path) -> dict[str, list[Row]]:
     """For each clip that is listed. A row that is only a name lists a clip without events."""
     clips: dict[str, list[Row]] = {}
     for row in read_table(path, ("path", "label"), headerless=COLUMNS):
-        rows = clips.setdefault(listed_name(row.path), [])
+        rows = clips.setdefault(row.path, [])
         if row.label:
             rows.append(row)
         elif row.cells.get("onset") or row.cells.get("offset"):
@@ -63,7 +63,7 @@ def read_events(path: Path, *, predicted: bool = False) -> dict[str, list[Event]
     clips = {name: list(map(read_event, rows)) for name, rows in _labelled_rows(path).items()}
 
     def in_video(name: str, event: Event) -> bool:
-        match = _AUDIOSET.fullmatch(name)
+        match = _AUDIOSET.fullmatch(listed_name(name))
         return match is not None and event[:2] == (float(match[2]), float(match[3]))
 
     events = [(name, event) for name, found in clips.items() for event in found]

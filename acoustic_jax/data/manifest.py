@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from acoustic_jax.data.corpus import Clip, Corpus
 from acoustic_jax.data.events import Event, read_event
 from acoustic_jax.data.tables import Row, canonical, check_size, read_table, spellings, target_of
+from acoustic_jax.data.tut import with_listed_folds
 from acoustic_jax.errors import UserError, carrying_on, choose, fault
 
 _SPLITS = {
@@ -17,7 +19,22 @@ _SPLITS = {
     "validation": "val",
     "test": "test",
     "testing": "test",
+    "eval": "test",
+    "evaluation": "test",
 }
+_SPLIT_COLUMNS = ("set", "subset", "partition")
+
+
+def _with_split(rows: list[Row]) -> list[Row]:
+    """Takes a column under another name as `split`, if it holds the names of splits."""
+    if not rows or "split" in rows[0].cells:
+        return rows
+    for column in sorted(rows[0].cells.keys() - {"path", "label", "fold"}):
+        found = {_SPLITS.get(row.cells[column].casefold()) for row in rows} - {None}
+        # One word alone may be a category of sounds, as `train` is.
+        if len(found) > 1 or (found and column in _SPLIT_COLUMNS):
+            return [replace(row, cells=row.cells | {"split": row.cells[column]}) for row in rows]
+    return rows
 
 
 def _part(row: Row) -> str:
@@ -47,7 +64,7 @@ def read_manifest(root: Path) -> Corpus:
     path = root / "manifest.csv"
     if not path.is_file():
         raise UserError(f"{root}: no manifest.csv; expected one with the columns path and label")
-    rows = read_table(path, ("path", "label"))
+    rows = _with_split(read_table(path, ("path", "label")))
     by_clip: dict[str, list[Row]] = {}
     places: dict[str, tuple[str, str]] = {}
     for row in rows:
@@ -66,4 +83,4 @@ def read_manifest(root: Path) -> Corpus:
         Clip(name, target_of((row.label for row in own), classes), *places[name], _events(own))
         for name, own in sorted(by_clip.items())
     )
-    return Corpus("manifest_folder", root, tuple(classes.values()), clips)
+    return with_listed_folds(Corpus("manifest_folder", root, tuple(classes.values()), clips))

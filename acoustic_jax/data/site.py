@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+from acoustic_jax.data.audio import MAX_HOURS
 from acoustic_jax.data.corpus import SPLITS, Clip, Corpus
 from acoustic_jax.data.events import Event
 from acoustic_jax.data.tables import canonical, read_table
@@ -23,7 +24,7 @@ def read_counts(path: Path, *, predicted: bool = False) -> dict[str, tuple[float
         if row.path in counts:
             fault(f"{row.where}: listed more than once: {row.path}")
         counts[row.path] = tuple(row.number(label) for label in LABELS)
-        if not predicted and any(x < 0 or x > MAX_COUNT for x in counts[row.path]):
+        if any(abs(x) > MAX_COUNT or (x < 0 and not predicted) for x in counts[row.path]):
             fault(f"{row.where}: a count of {row.path} is negative, or over {MAX_COUNT:,}")
     return counts
 
@@ -41,7 +42,9 @@ def read_vehicles(path: Path) -> dict[str, list[tuple[float, str]]]:
             continue
         choose(dict.fromkeys(LABELS), label, f"{row.where}: label")
         if "counted" not in row.cells or row.number("counted"):
-            vehicles.append((row.number("time"), label))
+            vehicles.append((time := row.number("time"), label))
+            if time < 0 or time > MAX_HOURS * 3600:
+                fault(f"{row.where}: time is {time:g} s; expected from 0 to {MAX_HOURS} hours")
     return clips
 
 
@@ -79,7 +82,7 @@ def read_site(root: Path) -> Corpus:
             f"{root}: no train.csv or {VEHICLES_FILE}; expected a site such as `simulate` writes. "
             "With data.source=simulated, its meta.json is enough"
         )
-    clips = []
+    clips, faults = [], []
     for split in SPLITS:
         index = root / f"{split}.csv"
         if not index.exists():
@@ -88,5 +91,7 @@ def read_site(root: Path) -> Corpus:
             if split != "test" or any(
                 row.cells.get(label) for row in read_table(index, ("path",)) for label in LABELS
             ):
-                clips += [Clip(name, row, split, name) for name, row in read_counts(index).items()]
-    return Corpus("dcase2024_site", root, LABELS, tuple(clips))
+                if not (counts := read_counts(index)):
+                    faults.append(f"{index}: has a header, but no clips; list some, or remove it")
+                clips += [Clip(name, row, split, name) for name, row in counts.items()]
+    return Corpus("dcase2024_site", root, LABELS, tuple(clips), faults=tuple(faults))

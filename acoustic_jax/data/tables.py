@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from acoustic_jax.errors import UserError, fault, listing
 from acoustic_jax.files import atomic
@@ -28,15 +28,24 @@ _SYNONYMS = {
     "event_onset": "onset",
     "event_offset": "offset",
 }
+# Other names that a column is known by, if the table has none of its own name.
+_STAND_INS = {
+    "path": ("file_name", "filepath", "file_path", "fname", "audio", "audio_file", "clip"),
+    "label": ("labels", "class", "class_name", "category", "scene", "event", "event_labels"),
+    "recording": ("identifier",),
+}
+_ENCODINGS = ("utf-8", "windows-1252")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # Its mark may separate thousands.
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """A row's cells by column name, and the file and line to name in a message."""
+    """A row's cells by column name, the file and line to name, and its table's decimal mark."""
 
     where: str
     cells: dict[str, str]
+    decimal: str = "."
 
     def text(self, column: str) -> str:
         if not self.cells.get(column):
@@ -52,11 +61,14 @@ class Row:
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
-            clip = f" of {self.cells['path']}" if self.cells.get("path") else ""
             cause = f"{text!r}, not a finite number" if text else "missing"
-            fault(f"{self.where}: {column}{clip} is {cause}")
-            return math.nan
-        return value
+        elif (grouped := _GROUPED.fullmatch(text)) and grouped[1] != self.decimal:
+            cause = f"{text!r}, which is ambiguous; write {value * 1000:.0f} or {value:g}"
+        else:
+            return value
+        clip = f" of {self.cells['path']}" if self.cells.get("path") else ""
+        fault(f"{self.where}: {column}{clip} is {cause}")
+        return math.nan
 
     @property
     def path(self) -> str:
@@ -97,22 +109,41 @@ def target_of(labels: Iterable[str], classes: Iterable[str]) -> tuple[float, ...
     return tuple(1.0 if key in keys else 0.0 for key in classes)
 
 
-def _column_name(cell: str) -> str:
-    name = re.sub(r"[\s-]+", "_", cell.casefold())
-    return _SYNONYMS.get(name, name)
+def _column_names(cells: Sequence[str]) -> list[str]:
+    names = [re.sub(r"[\s-]+", "_", cell.casefold()) for cell in cells]
+    names = [_SYNONYMS.get(name, name) for name in names]
+    for name, others in _STAND_INS.items():
+        if name not in names and len(found := set(others).intersection(names)) == 1:
+            names[names.index(found.pop())] = name
+    return names
 
 
-def _read_text(path: Path) -> str:
+def _decimal_mark(cells: Sequence[str], delimiter: str) -> str:
+    """A comma if some number can mean nothing else, or if semicolons suggest one."""
+    commas = (cell for cell in cells if "," in cell and re.fullmatch(r"[-+]?\d+,\d+", cell))
+    if not all(map(_GROUPED.fullmatch, commas)):
+        return ","
+    points = (cell for cell in cells if re.fullmatch(r"[-+]?\d+\.\d+", cell))
+    return "," if delimiter == ";" and not any(points) else "."
+
+
+def read_text(path: Path) -> str:
+    """Decodes as a byte-order mark says, or else as UTF-8, or else as Windows-1252."""
     if path.is_dir() or not path.exists():
         raise UserError(f"{path}: no such file")
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path}: a table may have at most {MAX_BYTES >> 20} MiB")
-    text = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if text is None or "\0" in str(text):
-        raise UserError(f"{path}: not a text table; save it as CSV in UTF-8")
-    return str(text).lstrip("\ufeff")
+        raise UserError(f"{path}: a text file may have at most {MAX_BYTES >> 20} MiB")
+    if not (data := path.read_bytes()):
+        raise UserError(f"{path}: the file is empty")
+    decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    text, expected = decoded.unicode_markup or "", (decoded.detector.sniffed_encoding, *_ENCODINGS)
+    if (
+        "\0" in text
+        or decoded.contains_replacement_characters
+        or decoded.original_encoding not in expected
+    ):
+        raise UserError(f"{path}: is not text; save a table as CSV, in UTF-8")
+    return text.lstrip("\ufeff")
 
 
 def _split(
@@ -139,7 +170,7 @@ def read_table(path: Path, required: Sequence[str], *, headerless: Sequence[str]
 
     A file without that header has the `headerless` columns first, if there are any.
     """
-    text = _read_text(path)
+    text = read_text(path)
     tops = {delimiter: _split(path, text, delimiter, _MAX_TITLE_ROWS) for delimiter in _DELIMITERS}
     if not tops["\t"]:
         raise UserError(f"{path}: the file is empty")
@@ -147,7 +178,7 @@ def read_table(path: Path, required: Sequence[str], *, headerless: Sequence[str]
         (delimiter, line, names)
         for delimiter, top in tops.items()
         for line, cells in top
-        if set(required) <= set(names := [_column_name(cell) for cell in cells])
+        if set(required) <= set(names := _column_names(cells))
     ]
     if headers:
         delimiter, header_line, names = max(headers, key=lambda header: len(header[2]))
@@ -163,12 +194,22 @@ def read_table(path: Path, required: Sequence[str], *, headerless: Sequence[str]
             f"the file starts with {text.strip().splitlines()[0][:100]!r}"
         )
 
-    rows = []
-    for line, cells in _split(path, text, delimiter):
-        if line <= header_line or (header_line and [_column_name(c) for c in cells] == names):
+    rows, lines = [], _split(path, text, delimiter)
+    decimal = _decimal_mark([cell for _, cells in lines for cell in cells], delimiter)
+    header = next((cells for line, cells in lines if line == header_line), [""])
+    if not headers and "." not in lines[0][1][0] and "." in lines[-1][1][0]:
+        raise UserError(
+            f"{path}, line {lines[0][0]}: {lines[0][1][0]!r} is not a file's name; if this is a "
+            f"header, it needs the columns {', '.join(required)}"
+        )
+    for line, cells in lines:
+        # Tables that were joined repeat their header.
+        if line <= header_line or (
+            cells[0].casefold() == header[0].casefold() and _column_names(cells) == names
+        ):
             continue
         cells += [""] * (len(names) - len(cells))
-        row = Row(f"{path}, line {line}", dict(zip(names, cells, strict=False)))
+        row = Row(f"{path}, line {line}", dict(zip(names, cells, strict=False)), decimal)
         if any(cells[len(names) :]):
             fault(
                 f"{row.where}: {len(cells)} cells under {len(names)} columns; "

@@ -1,6 +1,8 @@
 """The layout of DCASE 2017 Task 4: the official label files, and audio anywhere below them."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from acoustic_jax.data.audio import find_audio
 from acoustic_jax.data.corpus import Clip, Corpus
@@ -10,9 +12,18 @@ from acoustic_jax.errors import UserError
 
 _VIDEO_ID = 11  # Characters.
 
+T = TypeVar("T")
+
 
 def _label_file(root: Path, strength: str, name: str) -> Path:
     return root / f"groundtruth_{strength}_label_{name}_set.csv"
+
+
+def _by_listed_name(clips: Mapping[str, list[T]]) -> dict[str, list[T]]:
+    merged: dict[str, list[T]] = {}
+    for name, items in clips.items():
+        merged.setdefault(listed_name(name), []).extend(items)
+    return merged
 
 
 def is_task4(root: Path) -> bool:
@@ -26,9 +37,9 @@ def read_task4(root: Path) -> Corpus:
     events: dict[str, list[Event]] = {}
     for part, name in ("train", "training"), ("test", held_out):
         weak, strong = (_label_file(root, strength, name) for strength in ("weak", "strong"))
-        tags[part] = read_tags(weak) if weak.exists() else {}
+        tags[part] = _by_listed_name(read_tags(weak)) if weak.exists() else {}
         if strong.exists():
-            for clip_name, found in read_events(strong).items():
+            for clip_name, found in _by_listed_name(read_events(strong)).items():
                 events[clip_name] = found
                 tags[part].setdefault(clip_name, []).extend(event.label for event in found)
     classes = spellings(

@@ -1,6 +1,11 @@
-"""The layouts of TUT Acoustic Scenes 2017: the development set, and the evaluation set."""
+"""The layouts of TUT Acoustic Scenes 2017: the development set, and the evaluation set.
 
+TAU Urban Acoustic Scenes has the same files, with headers and named `.csv`.
+"""
+
+import dataclasses
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from acoustic_jax.data.corpus import Clip, Corpus
@@ -25,22 +30,33 @@ def read_scenes(path: Path, *, predicted: bool = False) -> dict[str, Row]:
     return rows
 
 
-def _fold(root: Path, number: int, known: dict[str, Row]) -> tuple[frozenset[str], frozenset[str]]:
+def _fold(train: Path, known: Collection[str]) -> tuple[frozenset[str], frozenset[str]]:
     def names(path: Path) -> frozenset[str]:
         listed = {}
         with carrying_on():
-            listed = read_scenes(path)
-        fault(*(f"{path}: a clip that meta.txt lacks: {x}" for x in listed if x not in known))
+            listed = read_scenes(path, predicted=True)
+        fault(*(f"{path}: a clip that the dataset lacks: {x}" for x in listed if x not in known))
         return frozenset(listed)
 
-    train, test = (root / _SETUP / f"fold{number}_{name}.txt" for name in ("train", "evaluate"))
-    return names(train), names(test)
+    return names(train), names(train.with_name(train.name.replace("train", "evaluate")))
+
+
+def with_listed_folds(corpus: Corpus) -> Corpus:
+    """Gives a corpus without splits of its own the folds that `evaluation_setup` lists."""
+    if any(clip.part != "train" for clip in corpus.clips):
+        return corpus
+    known, pattern = {clip.name for clip in corpus.clips}, r"fold(\d+)_train\.(txt|csv)"
+    lists = {path: re.fullmatch(pattern, path.name) for path in corpus.root.glob(f"{_SETUP}/*")}
+    folds = {int(match[1]): _fold(path, known) for path, match in sorted(lists.items()) if match}
+    return dataclasses.replace(corpus, listed_folds=folds) if folds else corpus
 
 
 def read_tut(root: Path) -> Corpus:
     """The evaluation set is all test clips. A fold of the other may leave clips out."""
     evaluation = root / _SETUP / "evaluate.txt"
-    part, index = ("test", evaluation) if evaluation.exists() else ("train", root / "meta.txt")
+    meta = root / "meta.txt"
+    meta = root / "meta.csv" if not meta.exists() and (root / "meta.csv").exists() else meta
+    part, index = ("test", evaluation) if evaluation.exists() else ("train", meta)
     rows = read_scenes(index)
     classes = spellings(row.label for row in rows.values())
     check_size(index, len(rows), len(classes))
@@ -48,6 +64,4 @@ def read_tut(root: Path) -> Corpus:
         Clip(name, target_of([row.label], classes), part, row.cells.get("recording") or name)
         for name, row in rows.items()
     )
-    lists = (re.fullmatch(r"fold(\d+)_train\.txt", path.name) for path in root.glob(f"{_SETUP}/*"))
-    folds = {int(match[1]): _fold(root, int(match[1]), rows) for match in lists if match}
-    return Corpus("tut_scenes", root, tuple(classes.values()), clips, listed_folds=folds)
+    return with_listed_folds(Corpus("tut_scenes", root, tuple(classes.values()), clips))

@@ -49,6 +49,13 @@ class Frontend:
         return "coherence" in self.names
 
     @property
+    def starts_in_decibels(self) -> bool:
+        """Whether the first feature is power in dB."""
+        if self.names[0] == "log_mel":
+            return self.compression == "db" and not self.magnitude
+        return self.names[0] in ("log_power", "band_levels")
+
+    @property
     def microphones(self) -> tuple[tuple[float, ...], ...]:
         """Each channel's x, y and z."""
         if len(self.positions) != self.channels:

@@ -20,11 +20,19 @@ from acoustic_jax.models.layers import (
     zero_padding,
 )
 
-# The fewest frames that leave one after the third pool. Shorter clips are padded to this.
-_MIN_FRAMES = 43
-# Step j of the last convolution is centred on input frame 16j - 3, and becomes the outputs 16j to
-# 16j + 15, centred on 16j + 7.5. So the outputs lag by 10.5 frames; a centre crop would take 9.
-_FRAME_OFFSET = 10
+
+def _min_frames(layers: int) -> int:
+    """The fewest frames that leave one after the last of at least three pools: 43 for three."""
+    return (2 * 4 ** max(layers, 3) + 1) // 3
+
+
+def frame_offset(layers: int) -> int:
+    """How many frames the frame branch's outputs lag the input by, rounded down.
+
+    With three layers, step j of the last convolution is centred on input frame 16j - 3, and becomes
+    the outputs 16j to 16j + 15, centred on 16j + 7.5. So the lag is 10.5; a centre crop takes 9.
+    """
+    return 2 * (4 ** (layers - 1) - 1) // 3
 
 
 def _max(x: Array, axis: int) -> Array:
@@ -82,10 +90,10 @@ class FrameCNN(nn.Module):
         self, features: Features, frames: Int[Array, " batch"], train: bool
     ) -> dict[str, Array]:
         x = features[0].mean(1)
-        size = x.shape[1]
+        size, least = x.shape[1], _min_frames(len(self.filters))
         x = Standardize(name="standardize")(x, frame_mask(frames, size))
-        x = jnp.pad(x, [(0, 0), (0, max(0, _MIN_FRAMES - size)), (0, 0)])
-        frames = jnp.where(frames > 0, jnp.maximum(frames, _MIN_FRAMES), 0)
+        x = jnp.pad(x, [(0, 0), (0, max(0, least - size)), (0, 0)])
+        frames = jnp.where(frames > 0, jnp.maximum(frames, least), 0)
 
         for index, filters in enumerate(self.filters):
             x = Conv1D(filters, width=4, padding=2, dtype=self.dtype, name=f"conv_{index}")(x)
@@ -110,6 +118,7 @@ class FrameCNN(nn.Module):
             norm = BatchNorm(name=f"upsample_norm_{index}")
             x = nn.relu(norm(x, frame_mask(frames, x.shape[1]), train=train))
         # At some lengths the pools drop a clip's last few frames, which repeat the last output.
-        source = jnp.minimum(jnp.arange(size) + _FRAME_OFFSET, jnp.maximum(frames - 1, 0)[:, None])
+        shifted = jnp.arange(size) + frame_offset(len(self.filters))
+        source = jnp.minimum(shifted, jnp.maximum(frames - 1, 0)[:, None])
         logits = Dense(self.num_outputs, name="frame_head")(x)
         return jnp.take_along_axis(logits, source[..., None], axis=1)

@@ -45,8 +45,13 @@ def _results(predictor: Predictor, name: str | None, root: Place | None) -> _Res
             raise
         return _Results(f"{summary} Not scored: {error}")  # Its curves and config need no data.
     predictions = predictor.predict_split(split)
-    summary += f" Scored on the {len(split.clips)} clips of the {split.name} split."
-    summary += " They also chose the checkpoint." * split.name.endswith("val")
+    whole = "the data" if split.name == "all" else f"the {split.name} split"
+    summary += f" Scored on the {len(split.clips)} clips of {whole}."
+    if split.validated and config.train.keep_last:
+        summary += " The run was validated on them."
+    elif split.validated:
+        summary += " They also chose the checkpoint."
+    summary += "".join(f" {note}." for note in split.notes)
     if missing := len(split.clips) - len(split.lengths):
         summary += f" {missing} have no audio, and their labels count as missed."
     shown = SECTIONS[config.task](predictor, split, predictions)

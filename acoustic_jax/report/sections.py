@@ -40,10 +40,8 @@ def counting(predictor: Predictor, split: Split, predictions: Sequence[Predictio
 
 def scenes(predictor: Predictor, split: Split, predictions: Sequence[Prediction]) -> Shown:
     metrics = predictor.system.task.evaluate(predictions, split.clips, split.targets)
-    yield (
-        "The confusion matrix.",
-        plots.confusion(np.array(metrics["confusion"]), predictor.classes),
-    )
+    if matrix := metrics.get("confusion"):
+        yield "The confusion matrix.", plots.confusion(np.array(matrix), predictor.classes)
 
 
 def events(predictor: Predictor, split: Split, predictions: Sequence[Prediction]) -> Shown:

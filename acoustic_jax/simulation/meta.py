@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from acoustic_jax.data.site import MICROPHONES
+from acoustic_jax.data.tables import read_text
 from acoustic_jax.errors import UserError, choose
 from acoustic_jax.simulation.street import LANE_WIDTH, MAX_LANES
 
@@ -59,8 +60,9 @@ class Meta:
             raise UserError(f"{path}: no such file; expected a site's meta.json")
         if path.stat().st_size > _MAX_BYTES:
             raise UserError(f"{path}: over {_MAX_BYTES >> 20} MiB; expected a site's meta.json")
+        text = read_text(path)
         try:
-            self.path, self._sections = path, json.loads(path.read_bytes())
+            self.path, self._sections = path, json.loads(text)
         except (ValueError, RecursionError) as error:
             raise UserError(f"{path}: not JSON: {error}") from error
         self._check_places()

@@ -194,20 +194,16 @@ class Counting(Task):
         write_table(path, [("path", *self.classes), *rows])
 
     def write_events(self, path: Path, predictions: Iterable[Prediction]) -> None:
-        rows = [
-            (
-                path_cell(p.name),
-                f"{time:.2f}",
-                label,
-                *label.split("_"),
-                *_cells([f"{speed:.1f}"], [speed]),
-            )
-            for p in predictions
-            for (time, _, label), speed in zip(
-                p.events, p.speeds or itertools.repeat(math.nan), strict=False
-            )
-        ]
-        rows.insert(0, ("path", "time", "label", "class", "direction", "speed"))
+        """A recording that was counted, and that no vehicle passes, has a row of its path alone."""
+        rows: list[tuple[str, ...]] = [("path", "time", "label", "class", "direction", "speed")]
+        for p in predictions:
+            name, speeds = path_cell(p.name), p.speeds or itertools.repeat(math.nan)
+            rows += [
+                (name, f"{time:.2f}", label, *label.split("_"), *_cells([f"{speed:.1f}"], [speed]))
+                for (time, _, label), speed in zip(p.events, speeds, strict=False)
+            ]
+            if not (p.events or p.faults):
+                rows.append((name, "", "", "", "", ""))
         write_table(path, rows if self.road else (row[:-1] for row in rows))
 
     def write_minutes(self, path: Path, predictions: Iterable[Prediction]) -> None:

@@ -4,18 +4,16 @@ import dataclasses
 import functools
 import logging
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
 
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from acoustic_jax.checks import Dataset, check_dataset, trains_on_times
+from acoustic_jax.checks import Dataset, check_dataset, labels_digest, trains_on_times
 from acoustic_jax.config import draws_streets, is_simulated
 from acoustic_jax.data.batch import Batch, Record, padded_rows, timed_events
 from acoustic_jax.data.builders import prepare, version_of
-from acoustic_jax.data.corpus import Clip, digest
 from acoustic_jax.data.pipeline import Batcher
 from acoustic_jax.data.sampling import FrameBatcher, balanced
 from acoustic_jax.data.site import LABELS
@@ -81,10 +79,11 @@ class Data:
         )
 
 
-def load_data(config: ConfigDict, mesh: Mesh) -> Data:
+def load_data(config: ConfigDict, mesh: Mesh, trained: Collection[str] = ()) -> Data:
+    """`trained` names the training clips of a run that has begun."""
     if draws_streets(config):
         return _streets(config, mesh)
-    data = _simulated(config, mesh) if is_simulated(config) else _recorded(config, mesh)
+    data = _simulated(config, mesh) if is_simulated(config) else _recorded(config, mesh, trained)
     if "rehearsal" not in config.data or not config.data.rehearsal:
         return data
     frontend = System.from_config(data.run.config, LABELS).frontend
@@ -131,14 +130,15 @@ def _simulated(config: ConfigDict, mesh: Mesh) -> Data:
 
 
 def _prepare(dataset: Dataset, version: str) -> tuple[Frontend, dict[str, Record]]:
-    config, corpus, _, files = dataset
+    config, corpus, _, files, _ = dataset
     frontend = System.from_config(config, corpus.classes).frontend
     return frontend, prepare(corpus, files, frontend, config.data.cache_features, version)
 
 
-def _survey(config: ConfigDict) -> tuple[Dataset, str]:
+def _survey(config: ConfigDict, trained: Collection[str]) -> tuple[Dataset, str]:
     """Checks and prepares the data. Returns the version of it that was prepared."""
-    dataset = config, corpus, splits, _ = check_dataset(config, decode=False)
+    dataset = check_dataset(config, decode=False, trained=trained)
+    config, corpus, splits, *_ = dataset
     if absent := sum(clip.part == "train" for clip in corpus.absent):
         log.warning("%d listed training clips have no audio, and are left out.", absent)
     if "mirror" in config.data and config.data.mirror == "auto":
@@ -147,9 +147,9 @@ def _survey(config: ConfigDict) -> tuple[Dataset, str]:
     return dataset, version
 
 
-def _recorded(config: ConfigDict, mesh: Mesh) -> Data:
-    dataset, version = on_leader(lambda: _survey(config))
-    (config, corpus, splits, _), (frontend, records) = dataset, _prepare(dataset, version)
+def _recorded(config: ConfigDict, mesh: Mesh, trained: Collection[str]) -> Data:
+    dataset, version = on_leader(lambda: _survey(config, trained))
+    (config, corpus, splits, _, sounds), (frontend, records) = dataset, _prepare(dataset, version)
     timed = trains_on_times(config, corpus)
     for clip in corpus.clips if timed else ():
         if clip.name in records:
@@ -158,13 +158,14 @@ def _recorded(config: ConfigDict, mesh: Mesh) -> Data:
     train, val = ([records[clip.name] for clip in splits[name]] for name in ("train", "val"))
     batcher = _batcher(config, mesh, train, val, frontend if config.data.cache_features else None)
 
-    def labels(clips: list[Clip]) -> list[tuple[Any, ...]]:
-        return [(clip.name, clip.target, *[clip.events] * timed) for clip in clips]
-
     clip_samples = statistics.median_high(record.length for record in train)
-    data_digest = digest((corpus.classes, labels(splits["train"]), labels(splits["val"])))
     names = tuple(clip.name for clip in splits["train"])
-    run = Run(config, corpus.classes, clip_samples, data_digest, names)
+    # A run from before format 4 may have begun with a copy in each of two splits.
+    unheard = {sounds[name] for name in sounds.keys() - names}
+    heard = tuple(sorted(set(sounds.values()) - unheard))
+    run = Run(
+        config, corpus.classes, clip_samples, labels_digest(config, corpus, splits), names, heard
+    )
 
     @functools.lru_cache(2)
     def epoch(number: int) -> Sequence[Record]:

@@ -17,14 +17,13 @@ from tqdm import tqdm
 
 from acoustic_jax import checkpoints
 from acoustic_jax.checkpoints import Checkpoint, Pause, best_of
-from acoustic_jax.checks import check_dataset
-from acoustic_jax.config import draws_streets, is_simulated, resolve
+from acoustic_jax.checks import check_simulated, labels_digest, read_labels
+from acoustic_jax.config import resolve
 from acoustic_jax.data.batch import Batch
-from acoustic_jax.data.corpus import NO_FOLD, default_fold
+from acoustic_jax.data.corpus import NO_FOLD, split_corpus
 from acoustic_jax.errors import Interrupted, UserError
 from acoustic_jax.files import Place
 from acoustic_jax.sharding import by_batch, make_mesh, place, replicated
-from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.system import System, Variables
 from acoustic_jax.training.cluster import is_leader, on_leader
 from acoustic_jax.training.datasets import Data, load_data
@@ -44,6 +43,7 @@ from acoustic_jax.training.transfer import check_frozen, check_source, transfer
 log = logging.getLogger(__name__)
 
 _TIMES = ("train_seconds", "input_wait_seconds")
+_MAX_UPDATES = 2**31 - 1  # Optax counts them in 32 bits.
 
 
 def train_and_evaluate(
@@ -63,14 +63,16 @@ def train_and_evaluate(
       The step, epoch and validation loss of the best checkpoint.
     """
     with Store(workdir) as store:
-        config, saved, _ = on_leader(lambda: _first_look(store, resolve(config)))
+        config, saved, _, trained = on_leader(lambda: _first_look(store, resolve(config)))
         if _finished(config, saved):
             log.info("%s has finished training.", store.name)
             on_leader(store.finish)  # In case the run was stopped just before that.
             return best_of(saved)
 
         mesh = make_mesh(devices)
-        data = load_data(config, mesh)
+        data = load_data(config, mesh, trained)
+        if data.updates > _MAX_UPDATES:
+            raise UserError(f"train.epochs gives {data.updates:,} steps; at most {_MAX_UPDATES:,}")
         config = data.run.config
         optimizer = make_optimizer(config.optimizer, data.updates)
         system = System.from_config(config, data.run.classes)
@@ -94,18 +96,17 @@ def train_and_evaluate(
 
 
 def _first_look(store: Store, config: ConfigDict) -> Progress:
-    """What can be said at once, before the audio is read."""
-    root = Path(config.data.root)
-    recorded = not (is_simulated(config) or draws_streets(config))
-    if config.data.fold is None and root.is_dir() and recorded:
-        try:
-            config.data.fold = default_fold(read_corpus(config.task, root), None)
-        except UserError:
-            check_dataset(config, decode=True)  # Names that fault with all the others.
-            raise
+    """Checks the config against the workdir, before the slow reading of audio."""
     progress = store.look(config)
-    if config.init_from and not progress.latest:
-        check_source(config.init_from)
+    config = progress.config
+    if progress.trained and Path(config.data.root).is_dir():
+        corpus, share = read_labels(config), config.data.val_fraction
+        splits = split_corpus(corpus, config.data.fold, share, trained=progress.trained)
+        store.check_same_labels(config, labels_digest(config, corpus, splits))
+    if not progress.latest:
+        if config.init_from:
+            check_source(config.init_from)
+        check_simulated(config)
     return progress
 
 
@@ -168,7 +169,7 @@ class _Totals(collections.defaultdict[str, float]):
 def _fit(
     store: Store, progress: Progress, learner: Learner, state: State, data: Data, mesh: Mesh
 ) -> Checkpoint:
-    config, saved, latest = progress
+    config, saved, latest, _ = progress
     step, key = latest.step if latest else 0, jax.random.fold_in(jax.random.key(config.seed), 1)
     totals = _Totals(latest.totals if isinstance(latest, Pause) else {})
     # Reading the loss of the step before keeps the device busy, and the host one batch ahead of it.

@@ -23,11 +23,12 @@ _MAY_CHANGE = ("train.epochs", "train.min_epochs", "train.patience", "data.cache
 
 
 class Progress(NamedTuple):
-    """A config with what its run decided when it began, and how far that run has come."""
+    """A config with what its run decided when it began, how far it has come, and on what."""
 
     config: ConfigDict
     saved: list[Checkpoint]
     latest: Checkpoint | Pause | None
+    trained: tuple[str, ...] = ()
 
 
 def check_same_config(workdir: object, run: layout.Run, config: ConfigDict) -> None:
@@ -49,6 +50,8 @@ def check_same_config(workdir: object, run: layout.Run, config: ConfigDict) -> N
 
 def _as_decided(config: ConfigDict, stored: ConfigDict) -> ConfigDict:
     config = as_config(config)
+    if config.data.fold is None:
+        config.data.fold = stored.data.fold
     if all("mirror" in c.data for c in (config, stored)) and config.data.mirror == "auto":
         config.data.mirror = stored.data.mirror
     if leaves_array_open(config) and "positions" in stored.features:
@@ -77,7 +80,7 @@ class Store(contextlib.ExitStack):
             return Progress(config, [], None)
         config = _as_decided(config, run.config)
         check_same_config(self.name, run, config)
-        return Progress(config, checkpoints.list_checkpoints(self.folder), latest)
+        return Progress(config, checkpoints.list_checkpoints(self.folder), latest, run.train_clips)
 
     def _lock(self) -> None:
         """The system frees a disk's lock if the process dies."""
@@ -99,12 +102,16 @@ class Store(contextlib.ExitStack):
             raise UserError(f"{self.name}: holds another program's run; choose a new workdir")
         self._lock()
         progress = self.look(run.config)
-        if progress.latest and layout.read_run(self.folder).data_digest != run.data_digest:
+        if progress.latest:
+            self.check_same_labels(run.config, run.data_digest)
+        return progress
+
+    def check_same_labels(self, config: ConfigDict, digest: str) -> None:
+        if layout.read_run(self.folder).data_digest != digest:
             raise UserError(
-                f"{self.name}: the clips or labels in {run.config.data.root} have changed since "
+                f"{self.name}: the clips or labels in {config.data.root} have changed since "
                 "this run began; train in a new workdir, with init_from to keep the weights"
             )
-        return progress
 
     def begin(self, run: layout.Run, saved: list[Checkpoint]) -> None:
         sweep(self.folder / layout.CHECKPOINTS)

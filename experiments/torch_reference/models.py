@@ -110,9 +110,10 @@ class FrameCNN(nn.Module):
             x = self.dropout(dense(x).relu())
         for upsample, norm in zip(self.upsample, self.upsample_norm, strict=True):
             trunk = norm(upsample(trunk)).relu_()
-        aligned = functional.pad(self.frame_head(trunk), (0, 16), "replicate")[..., 10:][
-            ..., :frames
-        ]
+        stride = 4 ** len(self.upsample)
+        lag = 2 * (stride - 1) // 3  # Of the outputs behind the input: 10 frames for three layers.
+        padded = functional.pad(self.frame_head(trunk), (0, stride), "replicate")
+        aligned = padded[..., lag : lag + frames]
         return {"clip_logits": self.clip_head(x), "frame_logits": aligned.mT}
 
 

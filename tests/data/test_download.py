@@ -3,6 +3,7 @@ import http.server
 import json
 import shutil
 import threading
+import time
 import zipfile
 from pathlib import Path
 
@@ -32,7 +33,11 @@ def zenodo(archive, monkeypatch):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             status, body, cut = 200, server.data, None
-            if self.path == "/api/records/10700792":
+            server.requests.append((time.monotonic(), self.headers["User-Agent"]))
+            if self.path in server.busy:
+                server.busy.remove(self.path)
+                status, body = 429, b""
+            elif self.path == "/api/records/10700792":
                 file = {"key": "loc1.zip", "size": len(data), "links": {"self": f"{base}/content"}}
                 file["checksum"] = f"md5:{hashlib.md5(data).hexdigest()}"
                 body = json.dumps({"files": [file]}).encode()
@@ -44,6 +49,7 @@ def zenodo(archive, monkeypatch):
             else:
                 status, body = 404, b""
             self.send_response(status)
+            self.send_header("Retry-After", "1")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body[:cut])
@@ -56,6 +62,7 @@ def zenodo(archive, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         base = f"http://127.0.0.1:{server.server_port}"
         vars(server).update(url=f"{base}/api", data=data, cuts=[], starts=[], ranges=True)
+        server.requests, server.busy = [], []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -76,6 +83,14 @@ def test_a_broken_download_continues(zenodo, site, tmp_path, capsys, ranges):
     assert contents(tmp_path / "loc1") == contents(site)
     assert not list(tmp_path.glob("*.part"))
     assert fetch(zenodo, tmp_path, "loc1") == 0 and len(zenodo.starts) == 5
+
+
+def test_a_busy_server_is_given_the_time_that_it_asks_for(zenodo, tmp_path):
+    zenodo.busy = ["/api/records/10700792", "/content"]
+    assert fetch(zenodo, tmp_path, "loc1") == 0
+    times, agents = zip(*zenodo.requests, strict=True)
+    assert times[1] - times[0] >= 1 and times[3] - times[2] >= 1
+    assert {agent.partition("/")[0] for agent in agents} == {"acoustic-jax"}
 
 
 def test_a_wrong_checksum_is_refused_and_forgotten(zenodo, tmp_path, capsys):

@@ -45,7 +45,7 @@ def tables(rng):
     names = [f"audio/{n}{word(rng)}.wav" for n in range(rng.randint(1, 12))]
     labels = [word(rng).lower() for _ in names]
     counts = [tuple(rng.randint(0, 40) / 2 for _ in LABELS) for _ in names]
-    times = [tuple(sorted(rng.randint(0, 99) / 8 for _ in "ab")) for _ in names]
+    times = [tuple(sorted(rng.randint(0, 99) / 4 for _ in "ab")) for _ in names]
     folds = [rng.randint(1, 5) for _ in names]
 
     def manifest(path):

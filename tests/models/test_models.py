@@ -97,11 +97,12 @@ def test_batch_norm_by_its_formula():
     assert_allclose(updated["batch_stats"]["var"], 0.9 + 0.1 * real.var(0, ddof=1), rtol=1e-5)
 
 
-def test_frame_outputs_line_up_with_a_click():
-    model, size = build_model("framecnn", num_outputs=1, filters=(2, 2, 2), hidden=2), 862
-    clicks = np.arange(400, 416)  # Every position in a block of 16.
+@pytest.mark.parametrize("layers", [1, 2, 3, 4])
+def test_frame_outputs_line_up_with_a_click(layers):
+    model, size = build_model("framecnn", num_outputs=1, filters=(2,) * layers, hidden=2), 862
+    clicks = np.arange(400, 464)  # Every position in the longest block.
     x = np.float32(np.arange(size) == clicks[:, None])[:, None, :, None]
-    frames = np.full(16, size)
+    frames = np.full(64, size)
     variables = jax.eval_shape(lambda: model.init(jax.random.key(0), (x,), frames, False))
     variables = jax.tree_util.tree_map_with_path(
         lambda path, p: np.full(p.shape, path[-1].key not in ("bias", "mean"), np.float32),
@@ -113,7 +114,7 @@ def test_frame_outputs_line_up_with_a_click():
         ]
         > 0
     )
-    assert reached.shape == (16, size)
+    assert reached.shape == (64, size)
     centres = (reached * np.arange(size)).sum(1) / reached.sum(1)
     assert abs(np.mean(centres - clicks)) <= 0.5
 
