@@ -22,12 +22,16 @@ _ONE_AT_A_TIME = threading.Lock()  # Orbax numbers its operations for the whole 
 
 
 class Checkpoint(NamedTuple):
-    """One that `supersedes` is better than all before it, whatever their losses."""
+    """One that `supersedes` is better than all before it, whatever their losses.
+
+    Its `score` is that of the config's `train.monitor`, if it has one.
+    """
 
     step: int
     epoch: int
     val_loss: float
     supersedes: bool = False
+    score: float | None = None
 
 
 class Pause(NamedTuple):
@@ -75,8 +79,8 @@ def latest(workdir: Path) -> Checkpoint | Pause | None:
 
 
 def best_of(checkpoints: list[Checkpoint]) -> Checkpoint:
-    if checkpoints[-1].supersedes:
-        return checkpoints[-1]
+    if superseding := [checkpoint for checkpoint in checkpoints if checkpoint.supersedes]:
+        return superseding[-1]
     return min(checkpoints, key=lambda checkpoint: (checkpoint.val_loss, checkpoint.step))
 
 

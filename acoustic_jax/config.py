@@ -33,6 +33,7 @@ _RANGES = {
     "train.batch_size": (1, 10**6),
     "train.min_epochs": (0, 10**6),
     "train.patience": (1, math.inf),
+    "train.min_gain": (0, math.inf),
     "decoding.median_seconds": (0, 60),
     "optimizer.momentum": (0, 0.9999),
     "optimizer.max_gradient": (1e-9, math.inf),
@@ -85,6 +86,8 @@ TRAIN_OPTIONS = {
     "min_epochs": 0,
     "min_clips": 0,
     "keep_last": False,
+    "monitor": "",
+    "min_gain": 0.0,
     "balanced": False,
     "frame_batches": False,
 }
@@ -234,8 +237,9 @@ def resolve(config: ConfigDict) -> ConfigDict:
         raise UserError("train.frame_batches needs data.cache_features, and a model.context")
     if config.task != "scene" and flatten(config).get("augment.mix"):
         raise UserError("augment.mix is for scenes")
-    if config.train.keep_last and config.train.patience:
-        raise UserError("train.patience waits for the best epoch; set train.keep_last=False")
+    for key in "patience", "monitor":
+        if config.train.keep_last and config.train[key]:
+            raise UserError(f"train.{key} looks for the best epoch; set train.keep_last=False")
     if config.train.balanced and (is_simulated(config) or draws_streets(config)):
         raise UserError("train.balanced is for recorded clips, not simulated ones")
     if config.optimizer.learning_rate is None:

@@ -44,6 +44,9 @@ def _scratch(config: ConfigDict) -> None:
     config.train.update(epochs=30, min_clips=720)
 
 
+VARIANTS = {"pretrained": _pretrained, "scratch": _scratch}
+
+
 def get_config(variant: str = "pretrained") -> ConfigDict:
     config = counting_config()
     config.data.cache_features = True
@@ -53,5 +56,5 @@ def get_config(variant: str = "pretrained") -> ConfigDict:
     config.decoding = {"tune": True}
     config.optimizer.update(name="adamw", schedule="one_cycle", weight_decay=0.05, max_gradient=1.0)
     config.train.batch_size = 8
-    choose({"pretrained": _pretrained, "scratch": _scratch}, variant, "the variant")(config)
+    choose(VARIANTS, variant, "the variant")(config)
     return config

@@ -9,6 +9,8 @@ from ml_collections import ConfigDict
 
 from acoustic_jax.configs import scene_framecnn
 
+VARIANTS = scene_framecnn.VARIANTS
+
 
 def get_config(variant: str = "published") -> ConfigDict:
     config = scene_framecnn.get_config(variant)

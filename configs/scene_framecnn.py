@@ -12,18 +12,8 @@ from acoustic_jax.configs.base import base_config
 from acoustic_jax.errors import choose
 
 VARIANTS = {
-    "published": {
-        "optimizer": {
-            "name": "sgd",
-            "schedule": "steps",
-            "weight_decay": 1e-4,
-            "default_rates": {"scratch": 0.1, "finetune": 0.01},
-        },
-    },
-    "small": {
-        "optimizer": {"name": "adam", "schedule": "one_cycle"},
-        "train": {"epochs": 40, "batch_size": 16},
-    },
+    "published": {"train": {"epochs": 50, "batch_size": 64}},
+    "small": {"train": {"epochs": 40, "batch_size": 16}},
 }
 
 
@@ -51,5 +41,7 @@ def get_config(variant: str = "published") -> ConfigDict:
         }
     )
     config.loss = {"frame_weight": 1.0}
+    config.optimizer.update(name="adam", schedule="one_cycle")
+    config.train.keep_last = True
     config.update(choose(VARIANTS, variant, "the variant"))
     return config

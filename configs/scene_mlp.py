@@ -28,4 +28,5 @@ def get_config() -> ConfigDict:
     config.model.update({"name": "mlp", "hidden": (50, 50), "context": 5, "dropout": 0.2})
     config.loss = {"frame_weight": 1.0}
     config.train.update(frame_batches=True, batch_size=256, epochs=200, min_epochs=100, patience=10)
+    config.train.update(monitor="frame_accuracy", min_gain=0.001)
     return config

@@ -1,7 +1,7 @@
 """Layers with PyTorch's initialisers and constants, which leave padding out."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,12 +42,14 @@ class Dense(nn.Module):
     dtype: str | None = None  # Of the product; by default that of the inputs.
     fan_in: int | None = None
     offset: float = 0.0
+    zero_bias: bool = False
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         fan_in = self.fan_in or x.shape[-1]
         kernel = self.param("kernel", uniform(fan_in), (x.shape[-1], self.features))
-        bias = self.param("bias", uniform(fan_in, self.offset), (self.features,))
+        init: Any = nn.initializers.zeros if self.zero_bias else uniform(fan_in, self.offset)
+        bias = self.param("bias", init, (self.features,))
         return matmul(x, kernel, self.dtype or x.dtype.name) + bias
 
 

@@ -1,5 +1,6 @@
 """The DCASE 2017 baseline: a small network that classifies each frame from a few around it."""
 
+import functools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -8,6 +9,9 @@ from jaxtyping import Array, Int
 
 from acoustic_jax.features.frontend import Features
 from acoustic_jax.models.layers import Dense, Standardize, frame_mask
+
+# Keras's `uniform` initialiser: kernels within 0.05 of zero, which is 1 / sqrt(400).
+_KerasDense = functools.partial(Dense, fan_in=400, zero_bias=True)
 
 
 class MLP(nn.Module):
@@ -36,6 +40,6 @@ class MLP(nn.Module):
             around = jnp.clip(around.ravel(), 0, jnp.maximum(frames - 1, 0)[:, None])
             x = jnp.take_along_axis(x, around[..., None], 1).reshape(len(x), size, -1)
         for index, width in enumerate(self.hidden):
-            x = nn.relu(Dense(width, self.dtype, name=f"dense_{index}")(x))
+            x = nn.relu(_KerasDense(width, self.dtype, name=f"dense_{index}")(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        return {"frame_logits": Dense(self.num_outputs, name="frame_head")(x)}
+        return {"frame_logits": _KerasDense(self.num_outputs, name="frame_head")(x)}

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -54,6 +54,7 @@ class Task(abc.ABC):
     """A task, whose fields after `classes` are a config's `loss` section."""
 
     classes: tuple[str, ...]
+    headline_name: ClassVar[str]
 
     @classmethod
     def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "Task":
@@ -101,6 +102,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def metrics(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         """Scores a split, from two `[clips, classes]` arrays."""
+
+    def headline(self, metrics: Mapping[str, Any]) -> float:
+        """One of the `metrics`, whose keys are joined by `/`, signed so that higher is better."""
+        return metrics[self.headline_name] or 0.0
 
     @abc.abstractmethod
     def write(self, path: Path, predictions: Iterable[Prediction]) -> None:

@@ -88,6 +88,7 @@ class Counting(Task):
     road: Road | None = dataclasses.field(default=None, compare=False)
 
     read_corpus = staticmethod(read_site)
+    headline_name = "rmse"
 
     def losses(self, outputs: Outputs, targets: Array, frames: Array) -> dict[str, Array]:
         counts, mask = outputs["counts"], frames > 0
@@ -161,6 +162,9 @@ class Counting(Task):
 
     def metrics(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         return counting_metrics(scores, targets, self.classes)
+
+    def headline(self, metrics: Mapping[str, Any]) -> float:
+        return -float(np.mean([metrics[f"rmse/{label}"] for label in self.classes]))
 
     def event_metrics(
         self, predictions: Sequence[Prediction], clips: Sequence[Clip]

@@ -27,6 +27,7 @@ from acoustic_jax.tasks.weak_labels import WeakLabels
 class Events(WeakLabels):
     # Nothing that is compiled reads it, so another decoder needs no new compilation.
     decoder: Decoder = dataclasses.field(compare=False)
+    headline_name = "mean_average_precision"
 
     @classmethod
     def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "Events":
@@ -41,6 +42,9 @@ class Events(WeakLabels):
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         return (jax.nn.softplus(logits) - targets * logits).mean(-1)
+
+    def accuracy(self, logits: Array, targets: Array) -> Array:
+        return ((logits > 0) == (targets > 0.5)).mean(-1)
 
     def scores(self, outputs: Outputs, frames: Array) -> Array:
         if "clip_logits" in outputs:

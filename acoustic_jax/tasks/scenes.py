@@ -21,6 +21,8 @@ from acoustic_jax.tasks.weak_labels import WeakLabels
 
 
 class Scenes(WeakLabels):
+    headline_name = "accuracy"
+
     @staticmethod
     def read_corpus(root: Path) -> Corpus:
         if is_tut(root) and not (root / "manifest.csv").exists():
@@ -32,6 +34,9 @@ class Scenes(WeakLabels):
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         return -(targets * jax.nn.log_softmax(logits)).sum(-1)
+
+    def accuracy(self, logits: Array, targets: Array) -> Array:
+        return (logits.argmax(-1) == targets.argmax(-1)).astype(logits.dtype)
 
     def scores(self, outputs: Outputs, frames: Array) -> Array:
         """Probabilities or, for a model of frames alone, the shares of their votes."""

@@ -4,6 +4,7 @@ import collections
 import itertools
 import logging
 import math
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -18,14 +19,15 @@ from tqdm import tqdm
 from acoustic_jax import checkpoints
 from acoustic_jax.checkpoints import Checkpoint, Pause, best_of
 from acoustic_jax.checks import check_simulated, labels_digest, read_labels
-from acoustic_jax.config import resolve
+from acoustic_jax.config import flatten, resolve
 from acoustic_jax.data.batch import Batch
 from acoustic_jax.data.corpus import NO_FOLD, split_corpus
-from acoustic_jax.errors import Interrupted, UserError
+from acoustic_jax.errors import Interrupted, UserError, choose
 from acoustic_jax.files import Place
 from acoustic_jax.sharding import by_batch, make_mesh, place, replicated
 from acoustic_jax.tasks.system import System, Variables
 from acoustic_jax.training.cluster import is_leader, on_leader
+from acoustic_jax.training.collapse import constant_score, symptoms
 from acoustic_jax.training.datasets import Data, load_data
 from acoustic_jax.training.optimizers import make_optimizer
 from acoustic_jax.training.steps import (
@@ -39,10 +41,12 @@ from acoustic_jax.training.steps import (
 from acoustic_jax.training.stopping import Stop
 from acoustic_jax.training.store import Progress, Store
 from acoustic_jax.training.transfer import check_frozen, check_source, transfer
+from acoustic_jax.workdir import read_metrics
 
 log = logging.getLogger(__name__)
 
 _TIMES = ("train_seconds", "input_wait_seconds")
+_RISING = "accuracy|f1|precision|recall|tau"
 _MAX_UPDATES = 2**31 - 1  # Optax counts them in 32 bits.
 
 
@@ -89,9 +93,12 @@ def train_and_evaluate(
         )
         best = _fit(store, progress, learner, state, data, mesh)
         on_leader(store.finish)
-    log.info(
-        "Kept epoch %d, with validation loss %.4f, in %s.", best.epoch, best.val_loss, store.name
-    )
+        kept = best.epoch, best.val_loss, store.name
+        log.info("Kept epoch %d, with validation loss %.4f, in %s.", *kept)
+        for symptom in on_leader(
+            lambda: symptoms(system.task, read_metrics(store.folder), best.step)
+        ):
+            log.warning("Warning: this run may have collapsed, as %s.", symptom)
     return best
 
 
@@ -108,6 +115,18 @@ def _first_look(store: Store, config: ConfigDict) -> Progress:
             check_source(config.init_from)
         check_simulated(config)
     return progress
+
+
+def _checkpoint(
+    config: ConfigDict, saved: list[Checkpoint], step: int, epoch: int, val: Mapping[str, Any]
+) -> Checkpoint:
+    if not config.train.monitor:
+        return Checkpoint(step, epoch, val["loss"], config.train.keep_last)
+    # Losses and errors are left out, as a higher score is taken to be better.
+    scores = {k: x for k, x in flatten(val, "/").items() if re.search(_RISING, k.partition("/")[0])}
+    score = choose(scores, config.train.monitor, "train.monitor") or 0.0
+    better = not saved or score > (best_of(saved).score or 0.0) + config.train.min_gain
+    return Checkpoint(step, epoch, val["loss"], better, score)
 
 
 def _finished(config: ConfigDict, saved: list[Checkpoint]) -> bool:
@@ -172,6 +191,8 @@ def _fit(
     config, saved, latest, _ = progress
     step, key = latest.step if latest else 0, jax.random.fold_in(jax.random.key(config.seed), 1)
     totals = _Totals(latest.totals if isinstance(latest, Pause) else {})
+    targets = (np.array([record.target for record in x]) for x in (data.train, data.val))
+    constant = constant_score(learner.system.task, *targets)
     # Reading the loss of the step before keeps the device busy, and the host one batch ahead of it.
     unread: collections.deque[tuple[Any, Batch]] = collections.deque()
 
@@ -197,7 +218,13 @@ def _fit(
             stop.check(state)
         val = validate(learner.system, state.variables, data, mesh, step, stop.check)
         timing = {name: totals[name] for name in _TIMES}
-        return {"epoch": epoch, "train": totals.means(), "val": val, "time": timing}
+        return {
+            "epoch": epoch,
+            "train": totals.means(),
+            "val": val,
+            "constant": constant,
+            "time": timing,
+        }
 
     def save(point: Checkpoint | Pause, metrics: Any = None) -> None:
         on_leader(lambda: store.save(point, saved, state, metrics))
@@ -216,7 +243,7 @@ def _fit(
                     break
                 with jax.set_mesh(mesh):
                     metrics = run_epoch(epoch)
-                point = Checkpoint(step, epoch, metrics["val"]["loss"], config.train.keep_last)
+                point = _checkpoint(config, saved, step, epoch, metrics["val"])
                 saved = [*saved, point]
                 save(point, metrics)
                 totals.clear()

@@ -1,5 +1,6 @@
 """The study's data and runs."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from acoustic_jax.data.tables import label_cell, write_table
 from acoustic_jax.inference import Predictor
 from acoustic_jax.simulation.soundscapes import Recipe, write_soundscapes
 from acoustic_jax.tasks import read_corpus
+from acoustic_jax.tasks.decoding import Decoder
 from experiments.study.runner import Job
 
 SYSTEMS = ("mlp", "framecnn", "no_branch")
@@ -60,7 +62,10 @@ def write_benchmark(out: Path, esc10: Path, sizes: Mapping[str, int]) -> None:
 
 
 def _score_events(predictor: Predictor) -> dict[str, Any]:
-    """With `spread`: the detection scores of each tag spread over its window."""
+    """The test scores, and those of two other decodings.
+
+    `spread` has each tag fill its window. `untuned` has thresholds of 0.5 and no median filter.
+    """
     test, task = predictor.split("test"), predictor.system.task
     found = {
         index: task.decode("", (window._replace(frames=None) for window in windows))
@@ -68,7 +73,11 @@ def _score_events(predictor: Predictor) -> dict[str, Any]:
     }
     nothing = found[0]._replace(events=())
     spread = task.event_metrics([found.get(i, nothing) for i in range(len(test.clips))], test.clips)
-    return predictor.evaluate("test") | {"spread": spread}
+    scores = predictor.evaluate("test") | {"spread": spread}
+    plain = dataclasses.asdict(Decoder.plain(len(task.classes)))
+    untuned = copy.copy(predictor)
+    untuned.system = dataclasses.replace(predictor.system, task=task.with_tuning(plain))
+    return scores | {"untuned": untuned.evaluate("test")}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -83,17 +83,20 @@ def write_tables(study: Study) -> None:
 
     def write(number: int, title: str, rows: Sequence[tuple[str, Figure, Sequence[Any]]]) -> None:
         shown, records = [], []
+        systems = {"MLP": ("mlp",), "FrameCNN": ("framecnn",)}
+        if rows[0][1][0] == "events":  # The report mentions no tuned thresholds or median filter.
+            systems["FrameCNN, untuned"] = ("framecnn", "untuned")
         for name, (task, *keys), published in rows:
-            ours = [
-                interval(_by_seed(study, (task, x, *keys)).values()) for x in ("mlp", "framecnn")
-            ]
+            ours = [interval(_by_seed(study, (task, *x, *keys)).values()) for x in systems.values()]
             shown.append([name, *(str(x or "not run") for x in ours), *published])
-            for system, found, theirs in zip(("MLP", "FrameCNN"), ours, published, strict=True):
+            for system, found, theirs in zip(
+                systems, ours, (*published, published[1]), strict=False
+            ):
                 records.append(
                     [data, label_cell(name), system, *(found or (None, None, 0)), theirs]
                 )
         path = study.out / "tables" / f"table{number}.md"
-        header = ["", "MLP", "FrameCNN", "MLP, published", "FrameCNN, published"]
+        header = ["", *systems, "MLP, published", "FrameCNN, published"]
         write_markdown(path, f"Table {number}: {title}", notes, header, shown)
         header = ["data", "score", "system", "ours", "half_width", "seeds", "published"]
         write_table(path.with_suffix(".csv"), [header, *records])

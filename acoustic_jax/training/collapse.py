@@ -1,0 +1,53 @@
+"""Telling, from a finished run's log, whether it has failed to learn."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from acoustic_jax.config import flatten
+from acoustic_jax.tasks import Task
+
+# A loss has risen far if it ends above its low by these shares of its start, and of that low.
+_RISE_OVER_START, _RISE_OVER_LOW = 0.1, 0.2
+_SMOOTHING = 0.05  # The share of the epochs that losses are averaged over.
+
+History = Sequence[Mapping[str, Any]]  # The lines of metrics.jsonl.
+
+
+def constant_score(
+    task: Task, train: Float[np.ndarray, "train classes"], val: Float[np.ndarray, "val classes"]
+) -> float:
+    """The headline score of giving every validation clip the mean of the training targets."""
+    return task.headline(flatten(task.metrics(np.broadcast_to(train.mean(0), val.shape), val), "/"))
+
+
+def epoch_score(task: Task, row: Mapping[str, Any]) -> float:
+    return task.headline({key.removeprefix("val/"): x for key, x in row.items()})
+
+
+def risen_losses(history: History) -> Iterator[str]:
+    width = max(1, round(_SMOOTHING * len(history)))
+    for key in history[0]:
+        if key.startswith("train/") and not key.endswith("accuracy"):
+            losses = np.convolve([row[key] for row in history], np.ones(width) / width, "valid")
+            low, last = losses.min(), losses[-1]
+            if last - low > max(_RISE_OVER_START * abs(losses[0]), _RISE_OVER_LOW * abs(low)):
+                yield (
+                    f"{key} fell to {low:.3g}, and ended at {last:.3g}. Try a lower "
+                    "optimizer.learning_rate"
+                )
+
+
+def symptoms(task: Task, history: History, kept_step: int) -> list[str]:
+    """What is wrong with a run, each with what to try."""
+    (kept,) = (row for row in history if row["step"] == kept_step)
+    score, found = epoch_score(task, kept), list(risen_losses(history))
+    if score <= (constant := kept.get("constant", -np.inf)):  # Earlier releases did not log it.
+        found.append(
+            f"its validation {task.headline_name} of {abs(score):.3g} is no better than the "
+            f"{abs(constant):.3g} of a constant answer. Check the labels, and try more "
+            "train.epochs or another optimizer.learning_rate"
+        )
+    return found
