@@ -64,7 +64,7 @@ def test_train_finds_damage_that_no_header_shows_in_any_split(site, tmp_path):
 
 
 def test_every_fault_of_a_manifest(tmp_path):
-    rows = ["0.wav,x,1,a,,", "1.wav,x,2,a,,", "2.wav,x,one,,,", "3.wav,x,1,,3,2", "4.wav,,2,,,"]
+    rows = ["0.wav,x,1,a,,", "1.wav,x,2,a,,", "2.wav,x,one,,,", "3.wav,x,1,,0.2,0.1", "4.wav,,2,,,"]
     rows += ["5.wav,y,2,,,", "6.wav,x,3,,,", "7.wav,x,3,,,"]
     (tmp_path / "manifest.csv").write_text(
         "\n".join(["path,label,fold,recording,onset,offset", *rows])
@@ -75,7 +75,7 @@ def test_every_fault_of_a_manifest(tmp_path):
         )
     with pytest.raises(UserError) as error:
         check("scene_default", tmp_path)
-    causes = "fold is 'one'", "from 3 to 2 s", "a (fold1, fold2)", "but not 4.wav", "2.wav: has NaN"
+    causes = "fold is 'one'", "0.2 to 0.1", "a (fold1, fold2)", "but not 4.wav", "2.wav: has NaN"
     assert all(cause in fault for cause, fault in zip(causes, error.value.args, strict=True))
 
 

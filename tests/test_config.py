@@ -65,8 +65,9 @@ def test_fine_tuning_has_the_published_rate(overrides, rate):
     assert config.optimizer.learning_rate == rate
 
 
-def test_framecnn_divides_its_rate_by_ten_every_30_epochs():
-    config = resolve(load_config("scene_framecnn", {"data.root": "."}))
+def test_the_steps_schedule_divides_the_rate_by_ten_every_30_of_100_epochs():
+    keys = {"data.root": ".", "optimizer.schedule": "steps", "optimizer.learning_rate": 0.1}
+    config = resolve(load_config("scene_framecnn", keys))
     rates = make_schedule(config.optimizer, 700)(np.array([0, 209, 210, 419, 420, 630]))
     np.testing.assert_allclose(rates, [0.1, 0.1, 0.01, 0.01, 1e-3, 1e-4], rtol=1e-5)
 

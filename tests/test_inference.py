@@ -68,7 +68,7 @@ def test_a_training_clip_is_never_scored_as_held_out(tones, tmp_path):
     train("scene_framecnn:small", root, tmp_path / "run", TINY_FRAMECNN | {"train.epochs": 1})
     manifest = root / "manifest.csv"
     manifest.write_text(manifest.read_text().replace(",2,", ",1,"))
-    with pytest.raises(UserError, match="test split now has clips that the model was trained on"):
+    with pytest.raises(UserError, match="test split has clips that the model was trained on"):
         acoustic_jax.load(tmp_path / "run").evaluate()
 
 

@@ -217,7 +217,7 @@ def test_it_fine_tunes_from_counts_or_times_and_finds_a_mirror(road, tmp_path):
         assert_allclose(tuned(road[3::-1]), COUNTS, atol=0.8)
 
     write_table(root / "vehicles.csv", [*times, ("0.wav", 900, "cv_left")])
-    with pytest.raises(UserError, match=r"(?s)0.wav add up to .*a vehicle at 900 s"):
+    with pytest.raises(UserError, match=r"(?s)0.wav add up to .*cv_left at 900 s"):
         train("counting_default", root, tmp_path / "wrong", keys | {"data.labels": "times"})
     write_meta(root / "meta.json", [(x / 4, 0, 0) for x, _, _ in MICROPHONES[:4]])
     with pytest.raises(UserError, match="clips that were tried cannot be counted"):

@@ -48,7 +48,7 @@ def _frames(path: Path) -> Iterator[Any]:
             raise UserError(f"{path}: not readable as audio: {cause}") from error
         stack.enter_context(container)
         stream = container.streams.best("audio")
-        if not (stream and stream.codec_context and stream.rate):
+        if not (stream and stream.codec_context and stream.codec_context.sample_rate):
             raise UserError(f"{path}: not readable as audio: it has no sound track")
         seconds, due, failed = 0.0, None, False
         try:

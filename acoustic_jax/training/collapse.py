@@ -5,22 +5,30 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from numpy.lib.stride_tricks import sliding_window_view
 
 from acoustic_jax.config import flatten
 from acoustic_jax.tasks import Task
 
 # A loss has risen far if it ends above its low by these shares of its start, and of that low.
 _RISE_OVER_START, _RISE_OVER_LOW = 0.1, 0.2
-_SMOOTHING = 0.05  # The share of the epochs that losses are averaged over.
+_SMOOTHING = 0.05  # Losses are first smoothed by a median over this share of the epochs.
 
 History = Sequence[Mapping[str, Any]]  # The lines of metrics.jsonl.
 
 
 def constant_score(
     task: Task, train: Float[np.ndarray, "train classes"], val: Float[np.ndarray, "val classes"]
-) -> float:
-    """The headline score of giving every validation clip the mean of the training targets."""
-    return task.headline(flatten(task.metrics(np.broadcast_to(train.mean(0), val.shape), val), "/"))
+) -> float | None:
+    """The headline score of giving every validation clip the mean of the training targets.
+
+    It is None if the right answers score no higher, as when all of those clips have one label.
+    """
+    constant, perfect = (
+        task.headline(flatten(task.metrics(scores, val), "/"))
+        for scores in (np.broadcast_to(train.mean(0), val.shape), val)
+    )
+    return constant if constant < perfect else None
 
 
 def epoch_score(task: Task, row: Mapping[str, Any]) -> float:
@@ -28,12 +36,12 @@ def epoch_score(task: Task, row: Mapping[str, Any]) -> float:
 
 
 def risen_losses(history: History) -> Iterator[str]:
-    width = max(1, round(_SMOOTHING * len(history)))
+    width = min(len(history), max(3, round(_SMOOTHING * len(history))))
     for key in history[0]:
         if key.startswith("train/") and not key.endswith("accuracy"):
-            losses = np.convolve([row[key] for row in history], np.ones(width) / width, "valid")
+            losses = np.median(sliding_window_view([row[key] for row in history], width), 1)
             low, last = losses.min(), losses[-1]
-            if last - low > max(_RISE_OVER_START * abs(losses[0]), _RISE_OVER_LOW * abs(low)):
+            if last - low > max(_RISE_OVER_START * abs(history[0][key]), _RISE_OVER_LOW * abs(low)):
                 yield (
                     f"{key} fell to {low:.3g}, and ended at {last:.3g}. Try a lower "
                     "optimizer.learning_rate"
@@ -43,8 +51,8 @@ def risen_losses(history: History) -> Iterator[str]:
 def symptoms(task: Task, history: History, kept_step: int) -> list[str]:
     """What is wrong with a run, each with what to try."""
     (kept,) = (row for row in history if row["step"] == kept_step)
-    score, found = epoch_score(task, kept), list(risen_losses(history))
-    if score <= (constant := kept.get("constant", -np.inf)):  # Earlier releases did not log it.
+    score, found = epoch_score(task, kept), list(risen_losses(history))[:1]
+    if (constant := kept.get("constant")) is not None and score <= constant:
         found.append(
             f"its validation {task.headline_name} of {abs(score):.3g} is no better than the "
             f"{abs(constant):.3g} of a constant answer. Check the labels, and try more "

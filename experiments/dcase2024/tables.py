@@ -1,4 +1,4 @@
-"""Tables 1 to 7 beside the published figures, and the report's two claims."""
+"""Tables 1 to 7 beside the published figures, and the report's three claims."""
 
 import csv
 import itertools
@@ -90,11 +90,10 @@ def claims(results: Results) -> list[list[Any]]:
     """For each pair of cells that differ in one claim's way alone: the gains, paired by seed."""
     rows = []
     for cell, by_seed in results.items():
+        start = "pre-trained" if cell.pretrained else "scratch"
         others = {
-            "matching loss": (
-                cell._replace(loss="mse"),
-                "pre-trained" if cell.pretrained else "scratch",
-            ),
+            "matching loss": (cell._replace(loss="mse"), start),
+            "PhaseDiff": (cell._replace(features="mel_gcc"), f"{LOSSES[cell.loss]}, {start}"),
             "pre-training": (cell._replace(pretrained=False), LOSSES[cell.loss]),
         }
         for claim, (other, case) in others.items():
@@ -124,7 +123,7 @@ def write_tables(study: Study) -> None:
     rows, path = claims(results), study.out / "tables" / "claims.md"
     write_markdown(
         path,
-        "The report's two claims",
+        "The report's three claims",
         [_data_note(study), "A change is in the mean over the four labels, with its 95% interval."],
         ["Claim", "Site", "Input", "Case", "Score", "Change", "Seeds", "Verdict"],
         [[*row[:5], str(row[5]), row[5].seeds, row[6]] for row in rows],

@@ -43,11 +43,12 @@ def errors(ours: Results, theirs: Results) -> dict[str, float]:
 
 
 def comparable_config(name: str) -> ConfigDict:
-    """The config at the lower of its published rates, as a batch of four diverges at SGD's 0.1."""
+    """The config at the lower of its rates. FrameCNN takes SGD, so that it too is compared."""
     config = load_config(name)
     config.optimizer.learning_rate = min(config.optimizer.default_rates.values())
     config.optimizer.schedule = "constant"
-    if "dropout" in config.model:
+    if config.model.name == "framecnn":
+        config.optimizer.update(name="sgd", learning_rate=0.01, weight_decay=1e-4)
         config.model.dropout = 0.0  # The two libraries cannot draw the same masks.
     return config
 

@@ -69,7 +69,7 @@ def test_the_demos_workdir_is_complete_wherever_it_moves(run, tmp_path, capsys):
         ("train --config counting_default --workdir w --config.data.root=site", "00001.flac"),
         ("evaluate --workdir nowhere", "nowhere: no such workdir"),
         ("evaluate --workdir {run} --split dev", "expected one of: train, val, test"),
-        ("predict --workdir {run} --out o.csv site/train", "00001.flac: the file is truncated"),
+        ("predict --workdir {run} --out o.csv site/train/00001.flac", "the file is truncated"),
         ("predict --workdir {run} --out o.csv nowhere.wav", "nowhere.wav: no such file"),
         ("predict --workdir {run} --out site/val.csv site/val.csv", "is one of the inputs"),
         (
@@ -88,7 +88,7 @@ def test_the_demos_workdir_is_complete_wherever_it_moves(run, tmp_path, capsys):
         ("evaluate --workdir pretrained:scene", "expected one of: pretrained:counter"),
         ("evaluate --workdir pretrained:counter", "name some with --root"),
         ("report --workdir pretrained:counter", "name a file with --out"),
-        ("predict --workdir {run} --out site/meta.json --meta site/meta.json site/val", "inputs"),
+        ("predict --workdir {run} --out site/meta.json --meta site/meta.json site/val", "your"),
         ("demo --workdir {run}", "holds another run"),
     ],
 )

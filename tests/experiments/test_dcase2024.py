@@ -34,6 +34,7 @@ def test_tables_have_intervals_marks_and_claims(site, tmp_path):
     study, noise = Study(tmp_path / "out", tmp_path, SCALES["full"], None), [-0.01, 0, 0.02]
     for cell, seed in itertools.product(cells(SITES, FEATURES), range(3)):
         tau = 0.7 + 0.1 * cell.pretrained + noise[seed] * (2 if cell.loss == "matching" else 1)
+        tau -= 0.05 * (cell.features == "power_phase")
         scores = {
             "kendall_tau": dict.fromkeys(LABELS, tau),
             "rmse": dict.fromkeys(LABELS, 1 + seed),
@@ -62,6 +63,7 @@ def test_tables_have_intervals_marks_and_claims(site, tmp_path):
     assert verdicts == {
         ("matching loss", "no measurable difference"),
         ("pre-training", "higher"),
+        ("PhaseDiff", "lower"),
     }
 
 

@@ -108,12 +108,8 @@ def test_frame_outputs_line_up_with_a_click(layers):
         lambda path, p: np.full(p.shape, path[-1].key not in ("bias", "mean"), np.float32),
         variables,
     )
-    reached = (
-        jax.jit(model.apply, static_argnums=3)(variables, (x,), frames, False)["frame_logits"][
-            ..., 0
-        ]
-        > 0
-    )
+    outputs = jax.jit(model.apply, static_argnums=3)(variables, (x,), frames, False)
+    reached = outputs["frame_logits"][..., 0] > 0.5  # Winograd's method leaves rounding errors.
     assert reached.shape == (64, size)
     centres = (reached * np.arange(size)).sum(1) / reached.sum(1)
     assert abs(np.mean(centres - clicks)) <= 0.5

@@ -116,7 +116,8 @@ def test_training_from_a_meta_file_alone_resumes_and_evaluates(root, tmp_path):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (SMALL | {"features.channels": 2}, "simulates 4 channels"),
+        (SMALL | {"features.channels": 2}, "4 microphone positions .* for 2 channels"),
+        (SMALL | {"features.sample_rate": 32_000}, "simulates 4 channels"),
         (SMALL | {"data.simulation.engines": "nowhere"}, "no such folder or zip file"),
         (SMALL | {"data.simulation.pool": -1}, "expected 0 to"),
         ({"data.simulation.pass_bys": "a.zip"}, "needs data.source=simulated"),

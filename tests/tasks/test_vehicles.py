@@ -172,9 +172,8 @@ def test_score_takes_one_split_of_a_sites_vehicles(run, site, tmp_path):
         r for r in read_csv(site / "vehicles.csv") if r["counted"] == "1" and "val/" in r["path"]
     ]
     found = [(f"site/{row['path']}", row["time"], row["label"]) for row in rows]
-    write_table(
-        tmp_path / "found", [("path", "time", "label"), *found[1:], ("val/9.flac", 1, "cv left")]
-    )
+    invented = found[0][0], 50, "cv left"
+    write_table(tmp_path / "found", [("path", "time", "label"), *found[1:], invented])
     words = "--reference", site / "vehicles.csv", "--predictions", tmp_path / "found", "--json"
     scores = json.loads(run("score", "--task", "vehicles", *words))
     assert scores["recall"] == scores["precision"] == 1 - 1 / len(rows)

@@ -39,7 +39,8 @@ def test_events_are_learnt_and_written_as_tags(tones, tmp_path):
     train("events_framecnn:small", root, tmp_path / "run", TINY_FRAMECNN | {"train.epochs": 20})
     predictor = acoustic_jax.load(tmp_path / "run")
     assert predictor.evaluate()["f1"] == 1
-    predictions = predictor.predict([root / "audio/300_0.wav", root / "audio/6000_0.wav"], "ab")
+    files = [root / "audio/300_0.wav", root / "audio/6000_0.wav"]
+    predictions = predictor.predict(files, ["a", "b"])
     predictor.system.task.write(tmp_path / "tags.txt", predictions)
     end = f"{predictions[0].seconds:.3f}"
     assert (tmp_path / "tags.txt").read_text() == f"a\t0.000\t{end}\thum\na\t0.000\t{end}\tlow\nb\n"

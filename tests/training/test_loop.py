@@ -15,6 +15,7 @@ import acoustic_jax
 from acoustic_jax import checkpoints
 from acoustic_jax.data.corpus import split_corpus
 from acoustic_jax.data.manifest import read_manifest
+from acoustic_jax.data.site import LABELS
 from acoustic_jax.errors import Interrupted, UserError
 from acoustic_jax.training import loop
 from acoustic_jax.workdir import read_metrics
@@ -29,6 +30,7 @@ from tests.helpers import (
 )
 
 SCENES = "scene_framecnn:small"
+NO_ERROR = dict.fromkeys(LABELS, 0.0)
 
 
 def untimed(workdir):
@@ -114,7 +116,7 @@ def test_a_signal_saves_its_step_and_the_run_ends_as_an_undisturbed_one(
 
 def test_the_best_and_latest_are_kept_and_patience_stops(site, tmp_path, monkeypatch):
     losses = iter([3.0, 1.0, 2.0, 1.0, 4.0, 0.5])
-    monkeypatch.setattr(loop, "validate", lambda *_: {"loss": next(losses)})
+    monkeypatch.setattr(loop, "validate", lambda *_: {"loss": next(losses), "rmse": NO_ERROR})
     for epochs in 3, 9:  # More epochs continue a finished run.
         best = train(
             "counting_default:scratch",
@@ -126,9 +128,27 @@ def test_the_best_and_latest_are_kept_and_patience_stops(site, tmp_path, monkeyp
     assert [checkpoint.epoch for checkpoint in checkpoints.list_checkpoints(tmp_path)] == [2, 5]
 
 
+def test_a_monitored_score_must_gain_enough_to_be_the_best(tones, tmp_path, monkeypatch):
+    scores = iter([0.5, 0.6, 0.6009, 0.55, 0.6011, 0.602, 0.6, 0.6, 0.9])
+    losses = itertools.count(1.0)  # They would pick the first epoch.
+    monkeypatch.setattr(
+        loop,
+        "validate",
+        lambda *_: {"loss": next(losses), "accuracy": 1.0, "frame_accuracy": next(scores)},
+    )
+    best = train("scene_mlp", tones, tmp_path, {"train.min_epochs": 0, "train.patience": 3})
+    assert (best.epoch, best.score) == (5, 0.6011)
+    assert [checkpoint.epoch for checkpoint in checkpoints.list_checkpoints(tmp_path)] == [5, 8]
+
+
+def test_a_score_that_should_fall_cannot_be_monitored(tones, tmp_path):
+    with pytest.raises(UserError, match=r"train\.monitor.*frame_accuracy"):
+        train("scene_mlp", tones, tmp_path, {"train.monitor": "loss"})
+
+
 def test_keep_last_predicts_with_the_last_epoch(site, tmp_path, monkeypatch):
     losses = iter([1.0, 3.0, 2.0])
-    monkeypatch.setattr(loop, "validate", lambda *_: {"loss": next(losses)})
+    monkeypatch.setattr(loop, "validate", lambda *_: {"loss": next(losses), "rmse": NO_ERROR})
     kept = train(
         "counting_default:scratch", site, tmp_path, {"train.epochs": 3, "train.keep_last": True}
     )

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from acoustic_jax.training.collapse import constant_score, symptoms
+from tests.helpers import TINY_FRAMECNN, make_system, train
+
+SCENES = make_system("scene_framecnn").task
+
+
+def history(losses, accuracy=0.9):
+    return [
+        {"step": step, "train/clip_loss": loss, "val/accuracy": accuracy, "constant": 0.25}
+        for step, loss in enumerate(losses, 1)
+    ]
+
+
+def test_a_constant_answer_is_scored_as_by_hand():
+    train, val = np.eye(4)[[0, 1, 1, 2]], np.eye(4)[[1, 1, 1, 3, 0]]
+    assert constant_score(SCENES, train, val) == pytest.approx(3 / 5)
+    assert constant_score(SCENES, train, val[:3]) is None  # No model could score higher.
+    events = make_system("events_framecnn", classes="ab").task
+    tags = np.array([[1.0, 1], [0, 1], [0, 1], [0, 0]])
+    assert constant_score(events, tags, tags) == pytest.approx((1 / 4 + 3 / 4) / 2)
+    counts = np.array([[0.0] * 4, [4.0] * 4])
+    counting = make_system("counting_baseline").task
+    assert constant_score(counting, counts, counts + 1) == pytest.approx(-np.sqrt(5))
+
+
+def test_a_loss_that_climbs_back_is_a_symptom():
+    losses = np.interp(range(100), [0, 12, 30, 99], [2.3, 1.4, 2.1, 1.75])
+    (found,) = symptoms(SCENES, history(losses), 100)
+    assert "train/clip_loss fell to 1.4" in found and "lower optimizer.learning_rate" in found
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("floor", [0.0, 0.3, 1.5])
+def test_a_noisy_fall_is_not(seed, floor):
+    noise = np.random.default_rng(seed).lognormal(0, 0.05, 100)
+    losses = (floor + 2 * np.exp(-np.arange(100) / 10)) * noise
+    assert symptoms(SCENES, history(losses), 100) == []
+
+
+def test_nor_is_one_bad_epoch():
+    assert symptoms(SCENES, history([2, 1, 0.1, 0.1, 0.1, 0.9]), 6) == []
+
+
+def test_the_kept_epoch_is_the_one_compared_with_a_constant():
+    rows = history([2, 1])
+    rows[1]["val/accuracy"] = 0.25
+    assert symptoms(SCENES, rows, 1) == []
+    assert "no better than the 0.25 of a constant" in symptoms(SCENES, rows, 2)[0]
+
+
+@pytest.mark.parametrize(("rate", "collapses"), [(0.01, False), (30.0, True)])
+def test_train_ends_with_a_warning(tones, tmp_path, caplog, rate, collapses):
+    overrides = TINY_FRAMECNN | {"train.epochs": 15, "optimizer.learning_rate": rate}
+    train("scene_framecnn:small", tones, tmp_path, overrides)
+    assert ("may have collapsed" in caplog.text) == collapses
