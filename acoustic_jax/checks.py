@@ -14,6 +14,7 @@ from acoustic_jax.data.copies import are_placeholders, identify, joined_recordin
 from acoustic_jax.data.corpus import Clip, Corpus, default_fold, digest, split_corpus
 from acoustic_jax.data.inspection import inspect_array
 from acoustic_jax.data.labels import class_faults, time_faults, training_faults
+from acoustic_jax.data.parallel import map_files
 from acoustic_jax.data.site import LABELS, with_times
 from acoustic_jax.errors import all_faults, carrying_on, fault, listing
 from acoustic_jax.features.coherence import road_pairs
@@ -113,7 +114,7 @@ def _check_array(root: Path, files: Sequence[audio.AudioFile], frontend: Fronten
         cause = "it is digital silence" if found.silent.all() else found.fault
         return cause and f"{file.path}: {cause}"
 
-    causes = list(filter(None, audio.map_files(inspect, sample)))
+    causes = list(filter(None, map_files(inspect, sample)))
     if len(causes) > len(sample) / 3:
         fault(
             f"{root}: {len(causes)} of {len(sample)} clips that were tried cannot be counted",

@@ -17,6 +17,7 @@ from acoustic_jax.config import is_simulated
 from acoustic_jax.data import audio
 from acoustic_jax.data.corpus import Clip
 from acoustic_jax.data.labels import time_faults
+from acoustic_jax.data.parallel import try_each
 from acoustic_jax.data.site import has_index
 from acoustic_jax.errors import UserError, choose, fault, listing
 from acoustic_jax.features.framing import as_float
@@ -170,9 +171,7 @@ class Predictor:
         """
         frontend, names, files = self.system.frontend, [], []
         form = frontend.sample_rate, frontend.channels, self.channels
-        opened = audio.try_each(
-            lambda x: audio.open_audio(Path(x), *form), paths.values(), "Opening"
-        )
+        opened = try_each(lambda x: audio.open_audio(Path(x), *form), paths.values(), "Opening")
         for name, file in zip(paths, opened, strict=True):
             if isinstance(file, UserError):
                 yield name, file

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array
 from tqdm import tqdm
 
-from acoustic_jax.data.audio import map_files
 from acoustic_jax.data.batch import pad_rows, pad_time, padded_length
 from acoustic_jax.data.inspection import Inspection, inspect_array
+from acoustic_jax.data.parallel import map_files
 from acoustic_jax.tasks.base import Window
 from acoustic_jax.tasks.system import System, Variables
 

@@ -84,6 +84,7 @@ def test_clips_that_share_a_background_are_not_copies(tmp_path):
         ("label,split", ["a,train", "b,train", "a,val", "c,test"], "has the class 'c'"),
         ("label", ["a"] * 6, "one class"),
         ("label", ["1", "1.0", "2"] * 3, "'1', '1.0' look like one"),
+        ("label", ["bus", "\uff42us", "cat"] * 3, "look like one"),
         ("label", ["dog bark", "dog_bark", "cat"] * 3, "look like one"),
         ("label", ["a", "b", "#N/A"] * 3, "'#N/A' marks a missing value"),
         ("label", ["dog", "Speech", '"dog,Speech"'] * 3, "'dog,Speech' joins several"),

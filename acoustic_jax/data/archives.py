@@ -12,8 +12,8 @@ from pathlib import Path, PurePosixPath
 import filelock
 from tqdm import tqdm
 
-from acoustic_jax.data.audio import is_clutter
 from acoustic_jax.data.corpus import SPLITS, digest
+from acoustic_jax.data.folders import is_clutter
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.files import atomic, cache_dir, check_room, check_unused
 

@@ -5,37 +5,25 @@ import hashlib
 import io
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path, PurePath
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
 import soxr
 from jaxtyping import Float, Real
-from tqdm import tqdm
 
 from acoustic_jax.data import headers, streams
-from acoustic_jax.errors import UserError, all_faults, fault, listing
+from acoustic_jax.data.parallel import map_good_files
+from acoustic_jax.errors import UserError, all_faults
 
-SUFFIXES = (
-    *(".wav", ".flac", ".ogg", ".mp3", ".m4a", ".aac", ".aif", ".aiff", ".caf", ".opus", ".wma"),
-    *(".ac3", ".aifc", ".amr", ".ape", ".au", ".bwf", ".m4b", ".mka", ".mp2", ".oga", ".rf64"),
-    *(".w64", ".wave", ".weba", ".wv"),
-    *(".3gp", ".3gpp", ".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".mts", ".ogv"),
-    *(".webm", ".wmv"),
-)
 MAX_HOURS = 48
 SAMPLE_RATES = range(100, 2_000_001)
 _MAX_AMPLITUDE = 1e10  # Far above unscaled PCM, and far below where powers overflow float32.
 _SAMPLE_BYTES = {"PCM_S8": 1, "PCM_U8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4}
 _SAMPLE_BYTES |= {"FLOAT": 4, "DOUBLE": 8, "ULAW": 1, "ALAW": 1}
 _EXCERPT_SAMPLES, _EXCERPT_SECONDS = 4096, 5
-_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 class Header(NamedTuple):
@@ -254,82 +242,6 @@ def fingerprint(path: Path, header: Header) -> str:
     if (samples == samples[:1]).all():
         return content_hash(path, header)
     return hashlib.sha256(repr(header[:3]).encode() + samples.tobytes()).hexdigest()[:16]
-
-
-def is_clutter(path: PurePath) -> bool:
-    """Whether a relative path is a hidden file, or one of macOS's leftovers."""
-    return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
-
-
-def _files_below(folder: Path, seen: list[Path]) -> Iterator[Path]:
-    """Follows a link to a folder, unless that lies in or above one of those already `seen`."""
-    for path in sorted(folder.iterdir()):
-        if is_clutter(PurePath(path.name)) or path.name in _SYSTEM_FOLDERS:
-            continue
-        if not path.is_dir():
-            yield path
-            continue
-        if path.is_symlink():
-            target = path.resolve()
-            if seen[0].is_relative_to(target) or any(map(target.is_relative_to, seen)):
-                continue
-            seen.append(target)
-        yield from _files_below(path, seen)
-
-
-def find_audio(folder: Path) -> list[Path]:
-    """The audio and video files in and below a folder, without clutter."""
-    files = _files_below(folder, [folder.resolve()]) if folder.is_dir() else ()
-    if not (found := [path for path in files if path.suffix.lower() in SUFFIXES]):
-        raise UserError(f"{folder}: no audio files; expected {listing(SUFFIXES)}")
-    return found
-
-
-def map_files(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """Maps in threads, in order and only a few items ahead.
-
-    After a fault nothing more is yielded, but every item is tried, so one message names them all.
-    """
-    workers = min(os.cpu_count() or 1, 16)
-    faults: dict[str, None] = {}
-    pending: deque[Future[U]] = deque()
-
-    def drain(keep: int) -> Iterator[U]:
-        while len(pending) > keep:
-            try:
-                result = pending.popleft().result()
-            except UserError as error:
-                faults.update(dict.fromkeys(error.args))
-            else:
-                if not faults:
-                    yield result
-
-    with ThreadPoolExecutor(workers) as pool:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            yield from drain(2 * workers)
-        yield from drain(0)
-    if faults:
-        raise UserError(*faults)
-
-
-def try_each(function: Callable[[T], U], items: Iterable[T], label: str) -> list[U | UserError]:
-    """Each item's result, or the `UserError` that it raised."""
-
-    def attempt(item: T) -> U | UserError:
-        try:
-            return function(item)
-        except UserError as error:
-            return error
-
-    return list(map_files(attempt, tqdm(items, label, unit="clip", delay=2)))
-
-
-def map_good_files(function: Callable[[T], U], items: Iterable[T], label: str) -> list[U]:
-    """The results for the items that raise no `UserError`. Each of the others is a `fault`."""
-    results = try_each(function, items, label)
-    fault(*(str(result) for result in results if isinstance(result, UserError)))
-    return [result for result in results if not isinstance(result, UserError)]
 
 
 def open_each(

@@ -16,10 +16,11 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm import tqdm
 
 from acoustic_jax import __version__
-from acoustic_jax.data.audio import AudioFile, decode, lossless_dtype, map_files, read_audio
+from acoustic_jax.data.audio import AudioFile, decode, lossless_dtype, read_audio
 from acoustic_jax.data.batch import Record, padded_length
 from acoustic_jax.data.corpus import Clip, Corpus, digest
 from acoustic_jax.data.inspection import inspect_array
+from acoustic_jax.data.parallel import map_files
 from acoustic_jax.errors import named_failure
 from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.files import atomic, cache_dir, cache_url, discard, file_version

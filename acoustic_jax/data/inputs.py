@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from acoustic_jax.data.audio import find_audio
+from acoustic_jax.data.folders import find_audio
 from acoustic_jax.data.tables import read_table
 from acoustic_jax.errors import UserError
 

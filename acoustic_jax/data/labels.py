@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from acoustic_jax.data.corpus import Clip, Corpus
@@ -17,7 +18,8 @@ _ONSET_SLACK, _OFFSET_SLACK = 0.1, 1.0  # s, for times that were rounded up past
 def _loosely(label: str) -> object:
     with contextlib.suppress(ValueError):
         return float(label.replace(",", "."))
-    return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", canonical(label)).rstrip(".")
+    plain = canonical(unicodedata.normalize("NFKC", label))
+    return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", plain).rstrip(".")
 
 
 def class_faults(where: object, classes: Sequence[str]) -> Iterator[str]:

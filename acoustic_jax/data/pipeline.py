@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 import grain
 import numpy as np
 
-from acoustic_jax.data.audio import map_files
 from acoustic_jax.data.batch import (
     NO_EVENT,
     Batch,
@@ -17,6 +16,7 @@ from acoustic_jax.data.batch import (
     padded_length,
     padded_rows,
 )
+from acoustic_jax.data.parallel import map_files
 from acoustic_jax.features.frontend import Frontend
 
 _USUAL_EVENTS = 160  # Places for a clip's events. More cost another compilation.

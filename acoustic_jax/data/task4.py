@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from acoustic_jax.data.audio import find_audio
 from acoustic_jax.data.corpus import Clip, Corpus
 from acoustic_jax.data.events import Event, listed_name, read_events, read_tags
+from acoustic_jax.data.folders import find_audio
 from acoustic_jax.data.tables import check_size, spellings, target_of
 from acoustic_jax.errors import UserError
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from acoustic_jax.data.audio import map_files
 from acoustic_jax.data.corpus import SPLITS
+from acoustic_jax.data.parallel import map_files
 
 T = TypeVar("T")
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 
-from acoustic_jax.data.audio import AudioFile, map_files, open_all, read_audio
+from acoustic_jax.data.audio import AudioFile, open_all, read_audio
 from acoustic_jax.data.corpus import Corpus, split_corpus
 from acoustic_jax.data.events import Event, event_rows
 from acoustic_jax.data.manifest import read_manifest
+from acoustic_jax.data.parallel import map_files
 from acoustic_jax.data.tables import canonical, label_cell, path_cell, spellings, write_table
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.files import atomic, check_unused

@@ -11,7 +11,7 @@ from acoustic_jax.config import flatten
 from acoustic_jax.tasks import Task
 
 # A loss has risen far if it ends above its low by these shares of its start, and of that low.
-_RISE_OVER_START, _RISE_OVER_LOW = 0.1, 0.2
+_RISE_OVER_START, _RISE_OVER_LOW = 0.1, 0.15
 _SMOOTHING = 0.05  # Losses are first smoothed by a median over this share of the epochs.
 
 History = Sequence[Mapping[str, Any]]  # The lines of metrics.jsonl.

@@ -83,7 +83,7 @@ def write_tables(study: Study) -> None:
 
     def write(number: int, title: str, rows: Sequence[tuple[str, Figure, Sequence[Any]]]) -> None:
         shown, records = [], []
-        systems = {"MLP": ("mlp",), "FrameCNN": ("framecnn",)}
+        systems: dict[str, Figure] = {"MLP": ("mlp",), "FrameCNN": ("framecnn",)}
         if rows[0][1][0] == "events":  # The report mentions no tuned thresholds or median filter.
             systems["FrameCNN, untuned"] = ("framecnn", "untuned")
         for name, (task, *keys), published in rows:

@@ -3,7 +3,8 @@ import pytest
 import soundfile
 from numpy.testing import assert_allclose
 
-from acoustic_jax.data.audio import find_audio, open_all, open_audio, read_audio
+from acoustic_jax.data.audio import open_all, open_audio, read_audio
+from acoustic_jax.data.folders import find_audio
 from acoustic_jax.errors import UserError
 
 

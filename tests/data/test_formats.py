@@ -11,6 +11,8 @@ import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
 
 from acoustic_jax.data import audio
+from acoustic_jax.data.folders import find_audio
+from acoustic_jax.data.parallel import map_files
 from acoustic_jax.errors import UserError
 
 RATE = 16_000
@@ -65,7 +67,7 @@ def pitch_at(samples, second):
 )
 def test_what_recorders_write_is_found_and_read_whole(tmp_path, name, container, codec, options):
     path = encode(tmp_path / name, container, codec, **options)
-    assert audio.find_audio(tmp_path) == [path]
+    assert find_audio(tmp_path) == [path]
     samples = read(path)
     assert len(samples) / RATE == pytest.approx(6, abs=0.15)
     assert [pitch_at(samples, at) for at in (1, 5.5)] == pytest.approx([400, 1300], abs=25)
@@ -155,7 +157,7 @@ def test_a_playlist_is_not_followed(tmp_path):
 def test_a_stream_gives_any_window_in_any_order(tmp_path):
     opened = audio.open_audio(encode(tmp_path / "a.flac", "flac", "flac", piped=True), RATE, 1)
     spans = np.sort(np.random.default_rng(0).integers(len(SWEEP), size=(20, 2))).tolist()
-    windows = audio.map_files(lambda span: audio.read_audio(opened, *span), spans)
+    windows = map_files(lambda span: audio.read_audio(opened, *span), spans)
     for (start, stop), window in zip(spans, windows, strict=True):
         assert_allclose(window[0] * 2**15, SWEEP[start:stop])
 
@@ -175,4 +177,4 @@ def test_linked_folders_are_searched_once(tmp_path):
         (tmp_path / name / "a.wav").touch()
     for link, target in ("in/link", "elsewhere"), ("in/up", "."), ("elsewhere/back", "in"):
         (tmp_path / link).symlink_to(tmp_path / target)
-    assert audio.find_audio(tmp_path / "in") == [tmp_path / "in/a.wav", tmp_path / "in/link/a.wav"]
+    assert find_audio(tmp_path / "in") == [tmp_path / "in/a.wav", tmp_path / "in/link/a.wav"]

@@ -27,7 +27,7 @@ def test_a_constant_answer_is_scored_as_by_hand():
 
 
 def test_a_loss_that_climbs_back_is_a_symptom():
-    losses = np.interp(range(100), [0, 12, 30, 99], [2.3, 1.4, 2.1, 1.75])
+    losses = np.interp(range(100), [0, 12, 30, 99], [2.3, 1.4, 2.1, 1.7])
     (found,) = symptoms(SCENES, history(losses), 100)
     assert "train/clip_loss fell to 1.4" in found and "lower optimizer.learning_rate" in found
 
