@@ -1,9 +1,8 @@
-"""FrameCNN (Chou et al., 2017) for scenes, trained as in the authors' 2018 follow-up.
+"""FrameCNN (Chou et al., 2017) for scenes. The report gives no optimiser; see docs/systems.md.
 
     acoustic-jax train --config scene_framecnn --workdir runs/scenes --config.data.root=recordings
 
-`scene_framecnn:small` is the same model with an optimiser for a few hundred clips. Time and
-scores: docs/results.md.
+`scene_framecnn:small` takes smaller batches, and so more steps. Time and scores: docs/results.md.
 """
 
 from ml_collections import ConfigDict

@@ -31,7 +31,7 @@ _ARRAYS = {
         (0.15 * np.cos(a).item(), 0.15 * np.sin(a).item(), 0.0) for a in np.arange(8) * np.pi / 4
     ),
 }
-_WALLED = Street(
+WALLED = Street(
     (5.25, 8.75), (1, -1), 1.5, 0.1, yaw=10.0, facade=13.0, facade_reflection=0.5,
     wall_reflection=0.3, reverberation=0.004, occlusion=0.3, passers_by=1.0, compression=0.5,
 )  # fmt: skip
@@ -43,7 +43,7 @@ def _cases(esc10: Path, minutes: int) -> Iterator[tuple[str, Site, cases.Case]]:
     simulators |= {
         f"site 3, {k}": cases.stand_in(3, microphones=x, **usual) for k, x in _ARRAYS.items()
     }
-    simulators["site 3, as a walled street"] = cases.stand_in(3, street=_WALLED, **usual)
+    simulators["site 3, as a walled street"] = cases.stand_in(3, street=WALLED, **usual)
     simulators["site 1, 40 a minute"] = cases.stand_in(1, density=_FORTY_A_MINUTE)
     for name, simulator in simulators.items():
         yield name, simulator.site, cases.simulated(simulator, minutes)
