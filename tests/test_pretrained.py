@@ -17,7 +17,7 @@ from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.site import Site
 from acoustic_jax.simulation.traffic import Vehicle
 from acoustic_jax.workdir import read_metrics
-from experiments.counter import streets
+from experiments.counter import cases, sites, streets
 from tests.helpers import read_csv, train
 
 COUNTER, RATE = "pretrained:counter", 16_000
@@ -222,6 +222,12 @@ def test_it_fine_tunes_from_counts_or_times_and_finds_a_mirror(road, tmp_path):
     write_meta(root / "meta.json", [(x / 4, 0, 0) for x, _, _ in MICROPHONES[:4]])
     with pytest.raises(UserError, match="clips that were tried cannot be counted"):
         train("counting_default", root, tmp_path / "wrong", keys)
+
+
+def test_reverberation_is_not_counted_as_vehicles():
+    case = cases.simulated(cases.stand_in(3, street=sites.WALLED, density=500), 2)
+    found = cases.score(acoustic_jax.load(COUNTER), case)["mean"]
+    assert found == pytest.approx(np.mean([len(own) for own in case.vehicles]), rel=0.2)
 
 
 def test_the_streets_experiment_scores_and_draws(road, tmp_path):
