@@ -17,16 +17,14 @@ _SMOOTHING = 0.05  # Losses are first smoothed by a median over this share of th
 History = Sequence[Mapping[str, Any]]  # The lines of metrics.jsonl.
 
 
-def constant_score(
-    task: Task, train: Float[np.ndarray, "train classes"], val: Float[np.ndarray, "val classes"]
-) -> float | None:
-    """The headline score of giving every validation clip the mean of the training targets.
+def constant_score(task: Task, val: Float[np.ndarray, "val classes"]) -> float | None:
+    """The headline score of the best constant answer, which is the validation targets' mean.
 
     It is None if the right answers score no higher, as when all of those clips have one label.
     """
     constant, perfect = (
         task.headline(flatten(task.metrics(scores, val), "/"))
-        for scores in (np.broadcast_to(train.mean(0), val.shape), val)
+        for scores in (np.broadcast_to(val.mean(0), val.shape), val)
     )
     return constant if constant < perfect else None
 

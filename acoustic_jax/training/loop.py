@@ -191,8 +191,7 @@ def _fit(
     config, saved, latest, _ = progress
     step, key = latest.step if latest else 0, jax.random.fold_in(jax.random.key(config.seed), 1)
     totals = _Totals(latest.totals if isinstance(latest, Pause) else {})
-    targets = (np.array([record.target for record in x]) for x in (data.train, data.val))
-    constant = constant_score(learner.system.task, *targets)
+    constant = constant_score(learner.system.task, np.array([x.target for x in data.val]))
     # Reading the loss of the step before keeps the device busy, and the host one batch ahead of it.
     unread: collections.deque[tuple[Any, Batch]] = collections.deque()
 

@@ -15,15 +15,15 @@ def history(losses, accuracy=0.9):
 
 
 def test_a_constant_answer_is_scored_as_by_hand():
-    train, val = np.eye(4)[[0, 1, 1, 2]], np.eye(4)[[1, 1, 1, 3, 0]]
-    assert constant_score(SCENES, train, val) == pytest.approx(3 / 5)
-    assert constant_score(SCENES, train, val[:3]) is None  # No model could score higher.
+    val = np.eye(4)[[1, 1, 1, 3, 0]]
+    assert constant_score(SCENES, val) == pytest.approx(3 / 5)
+    assert constant_score(SCENES, val[:3]) is None  # No model could score higher.
     events = make_system("events_framecnn", classes="ab").task
     tags = np.array([[1.0, 1], [0, 1], [0, 1], [0, 0]])
-    assert constant_score(events, tags, tags) == pytest.approx((1 / 4 + 3 / 4) / 2)
+    assert constant_score(events, tags) == pytest.approx((1 / 4 + 3 / 4) / 2)
     counts = np.array([[0.0] * 4, [4.0] * 4])
     counting = make_system("counting_baseline").task
-    assert constant_score(counting, counts, counts + 1) == pytest.approx(-np.sqrt(5))
+    assert constant_score(counting, counts) == pytest.approx(-2)
 
 
 def test_a_loss_that_climbs_back_is_a_symptom():
@@ -51,8 +51,9 @@ def test_the_kept_epoch_is_the_one_compared_with_a_constant():
     assert "no better than the 0.25 of a constant" in symptoms(SCENES, rows, 2)[0]
 
 
-@pytest.mark.parametrize(("rate", "collapses"), [(0.01, False), (30.0, True)])
-def test_train_ends_with_a_warning(tones, tmp_path, caplog, rate, collapses):
-    overrides = TINY_FRAMECNN | {"train.epochs": 15, "optimizer.learning_rate": rate}
-    train("scene_framecnn:small", tones, tmp_path, overrides)
+@pytest.mark.parametrize("collapses", [False, True])
+def test_train_ends_with_a_warning(tones, tmp_path, caplog, collapses):
+    # A tenth of the clips would have one label alone, and so no constant answer to beat.
+    spoilt = {"optimizer.learning_rate": 30.0, "data.val_fraction": 0.3} if collapses else {}
+    train("scene_framecnn:small", tones, tmp_path, TINY_FRAMECNN | {"train.epochs": 15} | spoilt)
     assert ("may have collapsed" in caplog.text) == collapses
