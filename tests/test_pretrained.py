@@ -95,7 +95,7 @@ def test_gain_changes_nothing_and_a_mirror_swaps_the_directions(counter, road):
 
 @pytest.mark.parametrize("cut", [8.9, 9.1, 13.3, 13.7, 14.3, 14.7, 16.0])
 def test_a_cut_loses_doubles_and_invents_no_vehicle(counter, road, cut):
-    """A car passes at 9 s, and a lorry at 14 s. Cuts nearer to them are a limit: docs/counting.md."""
+    """A car passes at 9 s, and a lorry at 14 s. For nearer cuts, see docs/counting.md."""
     parts = [predict(counter, x) for x in np.split(road[:4], [round(cut * RATE)], 1)]
     assert sum(len(part.events) for part in parts) == len(VEHICLES)
     assert sum(part.scores.sum() for part in parts) == pytest.approx(len(VEHICLES), abs=0.75)

@@ -67,6 +67,7 @@ def test_tables_have_intervals_marks_and_claims(site, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_a_tiny_study_runs_in_shares_and_resumes(tmp_path, capsys):
     words = ["--out", str(tmp_path), "--scale=tiny", "--sites=6", "--features=mel_gcc", "--seeds=0"]
     assert main([*words, "--job=1/2"]) == 0  # The MSE rows.

@@ -3,7 +3,7 @@ import pytest
 from acoustic_jax.config import shipped_configs
 from experiments import learns
 
-IN_CI = ("scene_framecnn:published", "events_framecnn:published", "scene_mlp", "events_mlp")
+IN_CI = ("scene_framecnn:published", "scene_mlp", "events_mlp")
 
 
 @pytest.fixture(scope="module")

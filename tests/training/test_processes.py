@@ -90,6 +90,7 @@ def test_two_processes_resume_one_and_a_signal_to_either_saves_both(alone, launc
     assert_same_metrics(workdir, alone[1])
 
 
+@pytest.mark.slow
 def test_two_processes_fine_tune_and_rehearse_as_one(site, launch, tmp_path):
     keys = {"train.epochs": 1, "train.min_clips": 0, "optimizer.name": "sgd"}
     keys |= {"data.mirror": "no", "data.simulation.seconds": 4.0, "decoding.tune": False}
