@@ -6,9 +6,6 @@ import os
 import re
 import signal
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _noted: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("faults", default=None)
 
@@ -85,7 +82,7 @@ def listing(items: Iterable[object], limit: int = 10, separator: str = ", ") -> 
     return separator.join(texts[:limit] + more)
 
 
-def choose(options: Mapping[str, T], name: str, what: str) -> T:
+def choose[T](options: Mapping[str, T], name: str, what: str) -> T:
     """Looks `name` up, or says which names `what` may take."""
     if name not in options:
         raise UserError(f"{what} is {name!r}; expected one of: {', '.join(options)}")

@@ -5,7 +5,7 @@ import os
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from acoustic_jax.metrics.counting import counting_metrics, vehicle_metrics
 from acoustic_jax.metrics.detection import detection_metrics
 from acoustic_jax.metrics.scenes import scene_metrics
 from acoustic_jax.metrics.tagging import tagging_metrics
-
-T = TypeVar("T")
 
 
 def _matcher(reference: Iterable[str]) -> Callable[[str], str | None]:
@@ -49,7 +47,7 @@ def _endings(name: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def _join(predicted: Mapping[str, T], reference: Iterable[str], file: Path) -> dict[str, T]:
+def _join[T](predicted: Mapping[str, T], reference: Iterable[str], file: Path) -> dict[str, T]:
     """Keys predictions by the reference's paths."""
     joined: dict[str, T] = {}
     unknown, repeated, find = [], [], _matcher(reference)
@@ -129,7 +127,7 @@ def _remarks(
     return {"missing": missing, "notes": notes}
 
 
-def _score_lists(
+def _score_lists[T](
     reference: Path,
     true: Mapping[str, list[T]],
     predicted: Mapping[str, list[T]],

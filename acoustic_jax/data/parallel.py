@@ -4,17 +4,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from tqdm import tqdm
 
 from acoustic_jax.errors import UserError, fault
 
-T = TypeVar("T")
-U = TypeVar("U")
 
-
-def map_files(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+def map_files[T, U](function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """Maps in threads, in order and only a few items ahead.
 
     After a fault nothing more is yielded, but every item is tried, so one message names them all.
@@ -42,7 +38,9 @@ def map_files(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         raise UserError(*faults)
 
 
-def try_each(function: Callable[[T], U], items: Iterable[T], label: str) -> list[U | UserError]:
+def try_each[T, U](
+    function: Callable[[T], U], items: Iterable[T], label: str
+) -> list[U | UserError]:
     """Each item's result, or the `UserError` that it raised."""
 
     def attempt(item: T) -> U | UserError:
@@ -54,7 +52,7 @@ def try_each(function: Callable[[T], U], items: Iterable[T], label: str) -> list
     return list(map_files(attempt, tqdm(items, label, unit="clip", delay=2)))
 
 
-def map_good_files(function: Callable[[T], U], items: Iterable[T], label: str) -> list[U]:
+def map_good_files[T, U](function: Callable[[T], U], items: Iterable[T], label: str) -> list[U]:
     """The results for the items that raise no `UserError`. Each of the others is a `fault`."""
     results = try_each(function, items, label)
     fault(*(str(result) for result in results if isinstance(result, UserError)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from acoustic_jax.data.corpus import Clip, Corpus
 from acoustic_jax.data.events import Event, listed_name, read_events, read_tags
@@ -12,14 +11,12 @@ from acoustic_jax.errors import UserError
 
 _VIDEO_ID = 11  # Characters.
 
-T = TypeVar("T")
-
 
 def _label_file(root: Path, strength: str, name: str) -> Path:
     return root / f"groundtruth_{strength}_label_{name}_set.csv"
 
 
-def _by_listed_name(clips: Mapping[str, list[T]]) -> dict[str, list[T]]:
+def _by_listed_name[T](clips: Mapping[str, list[T]]) -> dict[str, list[T]]:
     merged: dict[str, list[T]] = {}
     for name, items in clips.items():
         merged.setdefault(listed_name(name), []).extend(items)

@@ -32,7 +32,7 @@ def retrieval_metrics(
     macro, by_class = {}, {}
     for name, (part, whole) in fractions.items():
         values = part / np.maximum(whole, 1)
-        macro[f"macro_{name}"] = ratio(values[present > 0].sum(), (present > 0).sum())
+        macro[f"macro_{name}"] = ratio(values[present > 0].sum(), int((present > 0).sum()))
         rows = zip(classes, values.tolist(), present, strict=True)
         by_class[f"class_{name}"] = {label: x if true else None for label, x, true in rows}
     return micro | macro | by_class

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -10,10 +9,8 @@ from tqdm import tqdm
 from acoustic_jax.data.corpus import SPLITS
 from acoustic_jax.data.parallel import map_files
 
-T = TypeVar("T")
 
-
-def map_clips(
+def map_clips[T](
     write: Callable[[np.random.Generator, Path, str], T],
     folder: Path,
     sizes: Mapping[str, int],

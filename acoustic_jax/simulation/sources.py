@@ -123,7 +123,7 @@ def draw_sources(
         engine = jnp.asarray(sound * np.sqrt(squares.sum() / max(np.mean(sound**2), 1e-20)))
     else:
         hertz = rng.uniform(*build.rpm) / 120
-        cycle = _engine_cycle(rng, rng.choice(build.cylinders), hertz, squares)
+        cycle = _engine_cycle(rng, int(rng.choice(build.cylinders)), hertz, squares)
         engine = _run_engine(cycle, hertz, motion, samples)
     noise = emission.log_densities((1 - MAIN_SHARE) * rolling + (1 - share) * high)
     return [*sources, Source(motion, _seed(rng), noise, engine)]

@@ -11,7 +11,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,8 +20,6 @@ from orbax.checkpoint.multihost import get_barrier_sync_fn
 
 from acoustic_jax.errors import UserError, exit_status, named_failure
 from acoustic_jax.sharding import by_batch, make_mesh, place
-
-T = TypeVar("T")
 
 _HEARTBEAT_SECONDS = 20  # A process that is silent for this long is taken for dead.
 _PATIENCE_MS = 7 * 24 * 3600 * 1000  # The leader may prepare data for hours.
@@ -73,7 +71,7 @@ def joined(
         raise
 
 
-def on_leader(work: Callable[[], T]) -> T:
+def on_leader[T](work: Callable[[], T]) -> T:
     """Runs `work` in the leader, and gives every process its result, or its `UserError`."""
     if jax.process_count() == 1:
         return work()
