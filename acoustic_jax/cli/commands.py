@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import sys
 from argparse import Namespace
@@ -24,6 +25,8 @@ def set_up_libraries() -> None:
 
     # TFDS warns that a dataset it has yet to build is absent, and Orbax logs what it then raises.
     absl.logging.set_verbosity("fatal")
+    # When one of Orbax's writes fails, asyncio logs a traceback for each of the others.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     sys.unraisablehook = _unraisable
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", os.fspath(cache_dir() / "compiled"))
