@@ -80,7 +80,8 @@ class Trial(NamedTuple):
 _STREETS = {"clips": 800, "val_clips": 64, "seconds": 20.0}
 TRIALS = {
     "counting_baseline": Trial(write_chords, {"train.epochs": 50}),
-    "counting_matching": Trial(write_chords, {"train.epochs": 25}),
+    # At a rate of 5e-5, its first 300 steps or so go to reaching the mean count.
+    "counting_matching": Trial(write_chords, {"train.epochs": 100}),
     "counting_default": Trial(write_road, {"train.epochs": 4}),
     "counting_general": Trial(
         None, {"train.epochs": 3} | {f"data.simulation.{k}": x for k, x in _STREETS.items()}
@@ -118,7 +119,7 @@ def try_config(name: str, out: Path) -> tuple[float, list[str]]:
     perfect = float(task.headline_name != "rmse")
     share = (perfect - epoch_score(task, kept)) / (perfect - kept["constant"])
     too_high = [f"its error is {share:.2f} of a constant answer's"] * (share > MAX_ERROR)
-    return share, [*too_high, *risen_losses(predictor.history)]
+    return share, [*too_high, *risen_losses(task, predictor.history)]
 
 
 def main() -> None:

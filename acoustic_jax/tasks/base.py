@@ -55,6 +55,7 @@ class Task(abc.ABC):
 
     classes: tuple[str, ...]
     headline_name: ClassVar[str]
+    rising_losses: ClassVar[tuple[str, ...]] = ()  # Parts of the loss that rise in a healthy run.
 
     @classmethod
     def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "Task":

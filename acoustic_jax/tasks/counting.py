@@ -89,6 +89,7 @@ class Counting(Task):
 
     read_corpus = staticmethod(read_site)
     headline_name = "rmse"
+    rising_losses = ("matching",)  # It grows with the predictions' spread, which starts near 0.
 
     def losses(self, outputs: Outputs, targets: Array, frames: Array) -> dict[str, Array]:
         counts, mask = outputs["counts"], frames > 0

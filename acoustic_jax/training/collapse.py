@@ -33,10 +33,11 @@ def epoch_score(task: Task, row: Mapping[str, Any]) -> float:
     return task.headline({key.removeprefix("val/"): x for key, x in row.items()})
 
 
-def risen_losses(history: History) -> Iterator[str]:
+def risen_losses(task: Task, history: History) -> Iterator[str]:
+    """A message for each training loss that ends far above its lowest value."""
     width = min(len(history), max(3, round(_SMOOTHING * len(history))))
     for key in history[0]:
-        if key.startswith("train/") and not key.endswith("accuracy"):
+        if key.startswith("train/") and not key.endswith(("accuracy", *task.rising_losses)):
             losses = np.median(sliding_window_view([row[key] for row in history], width), 1)
             low, last = losses.min(), losses[-1]
             if last - low > max(_RISE_OVER_START * abs(history[0][key]), _RISE_OVER_LOW * abs(low)):
@@ -49,7 +50,7 @@ def risen_losses(history: History) -> Iterator[str]:
 def symptoms(task: Task, history: History, kept_step: int) -> list[str]:
     """What is wrong with a run, each with what to try."""
     (kept,) = (row for row in history if row["step"] == kept_step)
-    score, found = epoch_score(task, kept), list(risen_losses(history))[:1]
+    score, found = epoch_score(task, kept), list(risen_losses(task, history))[:1]
     if (constant := kept.get("constant")) is not None and score <= constant:
         found.append(
             f"its validation {task.headline_name} of {abs(score):.3g} is no better than the "

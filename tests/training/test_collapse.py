@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from acoustic_jax.training.collapse import constant_score, symptoms
+from acoustic_jax.training.collapse import constant_score, risen_losses, symptoms
 from tests.helpers import TINY_FRAMECNN, make_system, train
 
 SCENES = make_system("scene_framecnn").task
@@ -38,6 +38,20 @@ def test_a_noisy_fall_is_not(seed, floor):
     noise = np.random.default_rng(seed).lognormal(0, 0.05, 100)
     losses = (floor + 2 * np.exp(-np.arange(100) / 10)) * noise
     assert symptoms(SCENES, history(losses), 100) == []
+
+
+def test_nor_is_a_matching_loss_that_grows_as_the_predictions_spread():
+    task, steps = make_system("counting_matching").task, range(1, 101)
+    falling = np.interp(steps, [1, 40, 100], [3.0, 0.8, 0.13])
+    rising = np.interp(steps, [1, 10, 45, 100], [0.024, 0.009, 0.065, 0.035])
+
+    def found(mse, matching):
+        rows = zip(steps, mse, matching, strict=True)
+        rows = [{"step": step, "train/mse": a, "train/matching": b} for step, a, b in rows]
+        return list(risen_losses(task, rows))
+
+    assert found(falling, rising) == []
+    assert "train/mse fell" in found(rising, falling)[0]
 
 
 def test_nor_is_one_bad_epoch():
