@@ -56,7 +56,8 @@ def write_tones(root: Path) -> None:
 def write_chords(root: Path) -> None:
     """Each count is the level of one tone, in steps of 10 dB."""
     rng = np.random.default_rng(0)
-    for split, size in _SIZES.items():
+    # With a tenth of these clips, the PhaseDiff branch memorises the phases of their noise.
+    for split, size in {"train": 1280, "val": 64}.items():
         rows: list[Any] = [("path", *LABELS)]
         for number, counts in enumerate(rng.integers(4, size=(size, 4))):
             sound = _sound(rng, 0.004 * 10 ** (counts / 2), SAMPLE_RATE, 4)
@@ -79,9 +80,9 @@ class Trial(NamedTuple):
 
 _STREETS = {"clips": 800, "val_clips": 64, "seconds": 20.0}
 TRIALS = {
-    "counting_baseline": Trial(write_chords, {"train.epochs": 50}),
+    "counting_baseline": Trial(write_chords, {"train.epochs": 6}),
     # At a rate of 5e-5, its first 300 steps or so go to reaching the mean count.
-    "counting_matching": Trial(write_chords, {"train.epochs": 100}),
+    "counting_matching": Trial(write_chords, {"train.epochs": 10}),
     "counting_default": Trial(write_road, {"train.epochs": 4}),
     "counting_general": Trial(
         None, {"train.epochs": 3} | {f"data.simulation.{k}": x for k, x in _STREETS.items()}

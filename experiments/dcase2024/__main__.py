@@ -13,7 +13,7 @@ import numpy as np
 from acoustic_jax.cli.commands import set_up_libraries
 from acoustic_jax.cli.main import run_command
 from acoustic_jax.simulation.traffic import draw_traffic
-from experiments.dcase2024.plan import FEATURES, SCALES, Study, cells
+from experiments.dcase2024.plan import FEATURES, LOSSES, SCALES, Study, cells
 from experiments.dcase2024.stand_ins import STAND_INS, write_stand_in
 from experiments.dcase2024.tables import write_tables
 from experiments.study import command, runner
@@ -29,6 +29,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--pass-bys", type=command.path, help="pre-train on the organisers' simulation.zip")
     add("--sites", type=int, nargs="+", choices=STAND_INS, default=list(STAND_INS))
     add("--features", nargs="+", choices=FEATURES, default=list(FEATURES))
+    add("--losses", nargs="+", choices=LOSSES, default=list(LOSSES))
+    add("--scratch-only", action="store_true", help="leave out the pre-trained models")
     return parser.parse_args(argv)
 
 
@@ -56,6 +58,8 @@ def _run(arguments: argparse.Namespace) -> None:
     )
 
     rows = cells(sites, [name for name in FEATURES if name in arguments.features])
+    rows = [row for row in rows if row.loss in arguments.losses]
+    rows = [row for row in rows if not (row.pretrained and arguments.scratch_only)]
     jobs = command.jobs_to_do([study.chain(c, seed) for seed in seeds for c in rows], arguments)
     numbers = {
         str(study.site_root(site)): site for site in sites if not study.site_root(site).exists()
