@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from acoustic_jax.inference import Predictor
+    from acoustic_jax.inference.predictor import Predictor
 
 __version__ = "0.1.0"
 
@@ -28,6 +28,8 @@ def load(
       meta: for a counter, the meta.json of the recordings' array and road.
       channels: the recordings' channels to use, from 0, in the order of the microphones.
     """
-    from acoustic_jax.inference import Predictor  # Here, so that `--help` need not import JAX.
+    from acoustic_jax.inference.predictor import (
+        Predictor,  # Here, so that `--help` need not import JAX.
+    )
 
     return Predictor(workdir, meta, channels)

@@ -13,8 +13,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from acoustic_jax.errors import UserError, choose
-from acoustic_jax.files import absolute
-from acoustic_jax.remote import is_remote
+from acoustic_jax.io.files import absolute
+from acoustic_jax.io.remote import is_remote
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 # The least and greatest value of each key that has a range, or of each of its items.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from acoustic_jax.errors import UserError
-from acoustic_jax.tasks.system import System
+from acoustic_jax.system import System
 
 MAX_PARAMETERS = 2 * 10**9
 

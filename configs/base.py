@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict, config_dict
 
 from acoustic_jax.config import COUNTING_DATA, TRAIN_OPTIONS
-from acoustic_jax.data import site
+from acoustic_jax.data.corpora import site
 
 
 def base_config(task: str) -> ConfigDict:

@@ -9,9 +9,9 @@ Time and scores: docs/results.md.
 from ml_collections import ConfigDict
 
 from acoustic_jax.configs.base import counting_config
-from acoustic_jax.data import site
+from acoustic_jax.data.corpora import site
 from acoustic_jax.errors import choose
-from acoustic_jax.files import PRETRAINED_COUNTER
+from acoustic_jax.io.files import PRETRAINED_COUNTER
 
 
 def _pretrained(config: ConfigDict) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import acoustic_jax
 from acoustic_jax.config import load_config
-from acoustic_jax.data.manifest import read_manifest
+from acoustic_jax.data.corpora.manifest import read_manifest
 from acoustic_jax.training.loop import train_and_evaluate
 
 

@@ -22,10 +22,10 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
+from acoustic_jax.runs.workdir import CHECKPOINTS, read_metrics
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.site import Site
 from acoustic_jax.simulation.writing import write_site
-from acoustic_jax.workdir import CHECKPOINTS, read_metrics
 
 _PATIENCE_SECONDS = 300
 

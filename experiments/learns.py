@@ -20,11 +20,11 @@ from tabulate import tabulate
 from acoustic_jax.cli.commands import set_up_libraries
 from acoustic_jax.cli.main import run_command
 from acoustic_jax.config import load_config, shipped_configs
-from acoustic_jax.data.site import LABELS, SAMPLE_RATE
-from acoustic_jax.data.tables import write_table
+from acoustic_jax.data.corpora.site import LABELS, SAMPLE_RATE
 from acoustic_jax.errors import UserError
-from acoustic_jax.files import atomic
-from acoustic_jax.inference import Predictor
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.io.files import atomic
+from acoustic_jax.io.tables import write_table
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.site import Site
 from acoustic_jax.simulation.writing import write_site

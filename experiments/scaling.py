@@ -14,9 +14,9 @@ from tabulate import tabulate
 
 from acoustic_jax.config import load_config, resolve
 from acoustic_jax.data.batch import Batch
+from acoustic_jax.optimizers import make_optimizer
 from acoustic_jax.sharding import by_batch, make_mesh, replicated
-from acoustic_jax.tasks.system import System
-from acoustic_jax.training.optimizers import make_optimizer
+from acoustic_jax.system import System
 from acoustic_jax.training.steps import Learner, init_state, train_step
 
 _SECONDS = {

@@ -11,7 +11,7 @@ from acoustic_jax.config import load_config
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.site import Site
 from acoustic_jax.simulation.writing import write_site
-from acoustic_jax.tasks.system import System
+from acoustic_jax.system import System
 from acoustic_jax.training.loop import train_and_evaluate
 
 TINY_FRAMECNN = {

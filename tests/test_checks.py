@@ -6,9 +6,9 @@ import pytest
 import soundfile
 
 import acoustic_jax
-from acoustic_jax.checks import check_dataset
 from acoustic_jax.config import load_config, resolve
 from acoustic_jax.errors import UserError
+from acoustic_jax.sources.checks import check_dataset
 from experiments.kills import start
 from tests.helpers import train
 

@@ -7,7 +7,7 @@ import pytest
 
 from acoustic_jax.config import load_config, resolve
 from acoustic_jax.errors import UserError
-from acoustic_jax.training.optimizers import make_schedule
+from acoustic_jax.optimizers import make_schedule
 
 
 def test_overrides_take_the_keys_type():
@@ -76,7 +76,7 @@ def test_importing_is_light_and_touches_no_device():
     program = (
         "import sys, acoustic_jax.cli.main\n"
         "assert 'jax' not in sys.modules\n"
-        "import jax, acoustic_jax.features, acoustic_jax.losses, acoustic_jax.inference\n"
+        "import jax, acoustic_jax.features, acoustic_jax.losses, acoustic_jax.inference.predictor\n"
         "assert not {'torch', 'tensorflow_datasets'} & set(sys.modules)\n"
         "jax.config.update('jax_num_cpu_devices', 3)\n"  # Refused once a backend has started.
     )

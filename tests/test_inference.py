@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import acoustic_jax
 from acoustic_jax.errors import UserError
-from acoustic_jax.windows import predict_step
+from acoustic_jax.inference.windows import predict_step
 from tests.helpers import TINY_FRAMECNN, train
 
 

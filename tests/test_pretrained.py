@@ -10,13 +10,13 @@ from numpy.testing import assert_allclose
 
 import acoustic_jax
 from acoustic_jax.config import flatten, load_config, resolve
-from acoustic_jax.data.site import LABELS, OPPOSITES
-from acoustic_jax.data.tables import write_table
+from acoustic_jax.data.corpora.site import LABELS, OPPOSITES
 from acoustic_jax.errors import UserError
+from acoustic_jax.io.tables import write_table
+from acoustic_jax.runs.workdir import read_metrics
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.site import Site
 from acoustic_jax.simulation.traffic import Vehicle
-from acoustic_jax.workdir import read_metrics
 from experiments.counter import cases, sites, streets
 from tests.helpers import read_csv, train
 

@@ -8,10 +8,10 @@ from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 
 import acoustic_jax
-from acoustic_jax import remote
 from acoustic_jax.data import builders
 from acoustic_jax.errors import UserError
-from acoustic_jax.workdir import on_disk
+from acoustic_jax.io import remote
+from acoustic_jax.runs.workdir import on_disk
 from experiments.kills import outcome
 from tests.helpers import train
 

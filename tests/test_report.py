@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from acoustic_jax.data.corpus import Clip
-from acoustic_jax.inference import Split
+from acoustic_jax.inference.predictor import Split
 from acoustic_jax.report.intervals import bootstrap
 from acoustic_jax.tasks import Scenes
 from acoustic_jax.tasks.base import Prediction

@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 
 from acoustic_jax.errors import UserError
-from acoustic_jax.scoring import (
+from acoustic_jax.tasks.scoring import (
     score_counting,
     score_detection,
     score_scenes,

@@ -8,12 +8,12 @@ import pytest
 import soundfile
 
 import acoustic_jax
-from acoustic_jax.checks import check_dataset
 from acoustic_jax.config import load_config, resolve
 from acoustic_jax.data import builders
 from acoustic_jax.data.labels import class_faults
 from acoustic_jax.errors import UserError
 from acoustic_jax.report.page import render
+from acoustic_jax.sources.checks import check_dataset
 from tests import helpers
 
 

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 import acoustic_jax
 from acoustic_jax.config import as_config, load_config, resolve
 from acoustic_jax.errors import UserError
+from acoustic_jax.runs.store import check_same_config
+from acoustic_jax.runs.workdir import FORMAT_VERSION, Run, read_metrics, read_run, write_run
 from acoustic_jax.training.loop import train_and_evaluate
-from acoustic_jax.training.store import check_same_config
-from acoustic_jax.workdir import FORMAT_VERSION, Run, read_metrics, read_run, write_run
 
 FORMAT_1 = Path(__file__).parent / "workdirs/format1"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from acoustic_jax.cli.printing import format_metrics
 from acoustic_jax.errors import UserError
-from acoustic_jax.files import cache_dir, is_pretrained
+from acoustic_jax.io.files import cache_dir, is_pretrained
 
 
 def _unraisable(event: Any) -> None:
@@ -63,14 +63,14 @@ def simulate(arguments: Namespace) -> None:
 
 
 def download(arguments: Namespace) -> None:
-    from acoustic_jax.data.download import ZENODO, get_archives
+    from acoustic_jax.io.download import ZENODO, get_archives
 
     get_archives(arguments.sources, arguments.out, arguments.api or ZENODO)
 
 
 def _config(arguments: Namespace) -> Any:
     from acoustic_jax.config import load_config, overridden
-    from acoustic_jax.workdir import RUN_FILE, on_disk, read_run
+    from acoustic_jax.runs.workdir import RUN_FILE, on_disk, read_run
 
     workdir, _, name = arguments.config.rpartition("/")
     if name != RUN_FILE:
@@ -80,9 +80,9 @@ def _config(arguments: Namespace) -> Any:
 
 
 def check(arguments: Namespace) -> None:
-    from acoustic_jax.checks import describe
     from acoustic_jax.config import resolve
-    from acoustic_jax.training.optimizers import make_optimizer
+    from acoustic_jax.optimizers import make_optimizer
+    from acoustic_jax.sources.checks import describe
 
     config = resolve(_config(arguments))
     make_optimizer(config.optimizer, steps=1)
@@ -98,7 +98,7 @@ def train(arguments: Namespace) -> None:
     if peers.count(None) not in (0, 3) or (peers[0] and peers[2] >= peers[1]):
         raise UserError("--coordinator goes with --processes N and a --process-id from 0 to N - 1")
 
-    from acoustic_jax.training.cluster import joined
+    from acoustic_jax.training.hosts import joined
     from acoustic_jax.training.loop import train_and_evaluate
 
     set_up_libraries()
@@ -107,7 +107,7 @@ def train(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    from acoustic_jax.inference import Predictor
+    from acoustic_jax.inference.predictor import Predictor
 
     set_up_libraries()
     predictor = Predictor(arguments.workdir, arguments.meta, arguments.channels)
@@ -122,9 +122,9 @@ def predict(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    from acoustic_jax import export
     from acoustic_jax.cli.outputs import Output
-    from acoustic_jax.inference import Predictor
+    from acoustic_jax.inference import export
+    from acoustic_jax.inference.predictor import Predictor
 
     (out := Output("export", arguments.out)).check()
     predictor = Predictor(arguments.workdir, arguments.meta)
@@ -139,7 +139,7 @@ def export(arguments: Namespace) -> None:
 def report(arguments: Namespace) -> None:
     from acoustic_jax.cli.outputs import Output
     from acoustic_jax.report.page import render
-    from acoustic_jax.workdir import REPORT_FILE, on_disk
+    from acoustic_jax.runs.workdir import REPORT_FILE, on_disk
 
     if is_pretrained(first := arguments.workdir[0]) and not arguments.out:
         raise UserError(f"{first}: is part of the package; name a file with --out")
@@ -163,13 +163,13 @@ def soundscapes(arguments: Namespace) -> None:
 
 
 def score(arguments: Namespace) -> None:
-    from acoustic_jax.scoring import SCORERS
+    from acoustic_jax.tasks.scoring import SCORERS
 
     _print(SCORERS[arguments.task](arguments.reference, arguments.predictions), arguments)
 
 
 def import_torch(arguments: Namespace) -> None:
-    from acoustic_jax.interop.convert import import_checkpoint
+    from acoustic_jax.cli.weights import import_checkpoint
 
     run = import_checkpoint(
         arguments.checkpoint,
@@ -185,7 +185,7 @@ def import_torch(arguments: Namespace) -> None:
 
 def export_torch(arguments: Namespace) -> None:
     from acoustic_jax.cli.outputs import Output
-    from acoustic_jax.interop.convert import export_state_dict
+    from acoustic_jax.cli.weights import export_state_dict
 
     (out := Output("export-torch", arguments.out)).check()
     with out.writing() as scratch:

@@ -8,15 +8,15 @@ import numpy as np
 
 from acoustic_jax.cli.printing import format_table
 from acoustic_jax.config import load_config
-from acoustic_jax.data.site import read_counts
+from acoustic_jax.data.corpora.site import read_counts
 from acoustic_jax.errors import UserError
-from acoustic_jax.files import PRETRAINED_COUNTER, atomic
-from acoustic_jax.inference import Predictor
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.io.files import PRETRAINED_COUNTER, atomic
 from acoustic_jax.report import plots
+from acoustic_jax.runs.workdir import RUN_FILE
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.writing import write_site
 from acoustic_jax.training.loop import train_and_evaluate
-from acoustic_jax.workdir import RUN_FILE
 
 MINUTES = {"train": 24, "val": 8, "test": 24}
 SHORTER = {"train.epochs": 2, "train.min_clips": 96, "data.mirror": "no", "data.rehearsal": 0}

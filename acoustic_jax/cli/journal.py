@@ -11,12 +11,11 @@ import jax
 import numpy as np
 
 from acoustic_jax import __version__
-from acoustic_jax.data.corpus import digest
-from acoustic_jax.data.events import Event
-from acoustic_jax.files import file_version
-from acoustic_jax.inference import Predictor
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.io.events import Event
+from acoustic_jax.io.files import digest, file_version
 from acoustic_jax.tasks.base import Prediction
-from acoustic_jax.tasks.vehicles import Count
+from acoustic_jax.tasks.counting.vehicles import Count
 
 
 def _identity(predictor: Predictor) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from acoustic_jax import __version__
 from acoustic_jax.errors import UserError, exit_status
-from acoustic_jax.remote import is_remote
+from acoustic_jax.io.remote import is_remote
 
 _OVERRIDE = "--config."
 _TRAIN_HELP = """\

@@ -13,11 +13,10 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from acoustic_jax.data.corpus import SPLITS, digest
-from acoustic_jax.data.folders import SUFFIXES, is_clutter
 from acoustic_jax.errors import UserError, listing
-from acoustic_jax.files import atomic, check_writable, is_stream, scratch_beside
-from acoustic_jax.workdir import NAMES, REPORT_FILE, RUN_FILE
+from acoustic_jax.io.files import SPLITS, atomic, check_writable, digest, is_stream, scratch_beside
+from acoustic_jax.io.folders import SUFFIXES, is_clutter
+from acoustic_jax.runs.workdir import NAMES, REPORT_FILE, RUN_FILE
 
 RECORDS = ".acoustic-jax"
 _INDEXES = tuple(f"{split}.csv" for split in SPLITS)

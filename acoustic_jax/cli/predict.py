@@ -7,13 +7,13 @@ from pathlib import Path
 
 from acoustic_jax.cli.journal import Journal
 from acoustic_jax.cli.outputs import Output, check_outputs
-from acoustic_jax.data.events import write_audacity_labels
-from acoustic_jax.data.inputs import name_inputs
 from acoustic_jax.errors import UserError
-from acoustic_jax.files import is_stream
-from acoustic_jax.inference import Predictor, remarks
+from acoustic_jax.inference.predictor import Predictor, remarks
+from acoustic_jax.io.events import write_audacity_labels
+from acoustic_jax.io.files import is_stream
+from acoustic_jax.io.inputs import name_inputs
 from acoustic_jax.tasks.base import Prediction
-from acoustic_jax.tasks.counting import Counting
+from acoustic_jax.tasks.counting.task import Counting
 
 _OPTIONS = ("audacity", "out", "events", "minutes")  # The files may go into the first one's folder.
 

@@ -16,15 +16,15 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm import tqdm
 
 from acoustic_jax import __version__
-from acoustic_jax.data.audio import AudioFile, decode, lossless_dtype, read_audio
 from acoustic_jax.data.batch import Record, padded_length
-from acoustic_jax.data.corpus import Clip, Corpus, digest
+from acoustic_jax.data.corpus import Clip, Corpus
 from acoustic_jax.data.inspection import inspect_array
-from acoustic_jax.data.parallel import map_files
 from acoustic_jax.errors import named_failure
 from acoustic_jax.features.frontend import Frontend
-from acoustic_jax.files import atomic, cache_dir, cache_url, discard, file_version
-from acoustic_jax.remote import Copy
+from acoustic_jax.io.audio import AudioFile, decode, lossless_dtype, read_audio
+from acoustic_jax.io.files import atomic, cache_dir, cache_url, digest, discard, file_version
+from acoustic_jax.io.parallel import map_files
+from acoustic_jax.io.remote import Copy
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 import collections
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from acoustic_jax.data.audio import AudioFile, content_hash, fingerprint
 from acoustic_jax.data.corpus import Clip
-from acoustic_jax.data.parallel import try_each
 from acoustic_jax.errors import UserError, fault
+from acoustic_jax.io.audio import AudioFile, content_hash, fingerprint
+from acoustic_jax.io.parallel import try_each
 
 _PLACEHOLDER_USES = 3  # Accidents do not copy every recording more often than this.
 

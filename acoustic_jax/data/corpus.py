@@ -2,14 +2,13 @@
 
 import collections
 import dataclasses
-import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 
-from acoustic_jax.data.events import Event
 from acoustic_jax.errors import UserError, fault, listing
+from acoustic_jax.io.events import Event
+from acoustic_jax.io.files import SPLITS, digest
 
-SPLITS = ("train", "val", "test")
 NO_FOLD = -1  # As `data.fold`: train on every fold.
 
 
@@ -70,11 +69,6 @@ class Corpus:
     def folds(self) -> list[int]:
         numbers = {int(clip.part[4:]) for clip in self.clips if clip.part not in SPLITS}
         return sorted(numbers.union(self.listed_folds))
-
-
-def digest(value: object) -> str:
-    """A short, stable hash of a value's `repr`."""
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _validation_recordings(clips: Sequence[Clip], fraction: float, by_class: bool) -> set[str]:

@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from acoustic_jax.data.corpus import Clip, Corpus
-from acoustic_jax.data.tables import canonical
 from acoustic_jax.errors import listing
+from acoustic_jax.io.tables import canonical
 
 # What spreadsheets, pandas, R and databases write where a value is missing or a formula failed.
 _MISSING = re.compile(r"#(n/?a|nv|\w+[!?]|div/0!)|n/a|na|<na>|nan|null")

@@ -16,8 +16,8 @@ from acoustic_jax.data.batch import (
     padded_length,
     padded_rows,
 )
-from acoustic_jax.data.parallel import map_files
 from acoustic_jax.features.frontend import Frontend
+from acoustic_jax.io.parallel import map_files
 
 _USUAL_EVENTS = 160  # Places for a clip's events. More cost another compilation.
 

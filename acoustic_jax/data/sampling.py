@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from acoustic_jax.data.batch import Batch, Record, pad_rows
-from acoustic_jax.data.parallel import map_files
 from acoustic_jax.features.frontend import Frontend
+from acoustic_jax.io.parallel import map_files
 
 _SHUFFLED_CLIPS = 1024  # Whose frames are in memory together.
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from acoustic_jax.data.site import OPPOSITES
+from acoustic_jax.data.corpora.site import OPPOSITES
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.features.spectral import mel_filters
 from acoustic_jax.models import CRNN, FrameCNN
-from acoustic_jax.tasks.system import System, Variables
+from acoustic_jax.system import System, Variables
 
 BRANCHES = {
     "log_mel": "logmel",

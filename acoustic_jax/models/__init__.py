@@ -16,8 +16,8 @@ from flax import linen as nn
 from acoustic_jax.errors import UserError, choose
 from acoustic_jax.models.crnn import CRNN
 from acoustic_jax.models.framecnn import FrameCNN
+from acoustic_jax.models.legacy.rate_counter import RateCounter
 from acoustic_jax.models.mlp import MLP
-from acoustic_jax.models.rate_counter import RateCounter
 from acoustic_jax.models.street_counter import StreetCounter
 from acoustic_jax.models.tagger import Tagger
 from acoustic_jax.models.vehicle_counter import VehicleCounter

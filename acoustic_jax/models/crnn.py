@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from acoustic_jax.errors import UserError
 from acoustic_jax.features.frontend import Features
-from acoustic_jax.models.convolution import Weights, conv_layer
+from acoustic_jax.kernels.convolution import Weights, conv_layer
 from acoustic_jax.models.layers import (
     Affine,
     BatchNorm,

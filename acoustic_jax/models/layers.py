@@ -9,7 +9,7 @@ from flax import linen as nn
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from acoustic_jax.models import winograd
+from acoustic_jax.kernels import winograd
 
 Mask = Bool[Array, "batch frames"]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acoustic_jax.config import flatten
-from acoustic_jax.inference import Split
+from acoustic_jax.inference.predictor import Split
 from acoustic_jax.tasks.base import Prediction, Task
 
 RESAMPLES = 200

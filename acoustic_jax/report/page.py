@@ -12,10 +12,9 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from acoustic_jax.config import flatten
-from acoustic_jax.data.corpus import digest
 from acoustic_jax.errors import UserError
-from acoustic_jax.files import Place, absolute
-from acoustic_jax.inference import Predictor
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.io.files import Place, absolute, digest
 from acoustic_jax.report import plots
 from acoustic_jax.report.intervals import RESAMPLES, Estimate, bootstrap
 from acoustic_jax.report.sections import SECTIONS

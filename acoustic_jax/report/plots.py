@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from acoustic_jax import features
-from acoustic_jax.data.events import Event
-from acoustic_jax.data.tables import canonical
+from acoustic_jax.io.events import Event
+from acoustic_jax.io.tables import canonical
 from acoustic_jax.tasks.base import Prediction, Window
 
 STYLE: Any = {"text.parse_math": False, "font.size": 9, "legend.frameon": False}

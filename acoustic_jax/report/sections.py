@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from acoustic_jax.inference import Predictor, Split
+from acoustic_jax.inference.predictor import Predictor, Split
 from acoustic_jax.report import plots
 from acoustic_jax.tasks.base import Prediction
 

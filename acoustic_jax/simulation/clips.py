@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from acoustic_jax.data.corpus import SPLITS
-from acoustic_jax.data.parallel import map_files
+from acoustic_jax.io.files import SPLITS
+from acoustic_jax.io.parallel import map_files
 
 
 def map_clips[T](

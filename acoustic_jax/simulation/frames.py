@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Complex, Float, UInt16
 
-from acoustic_jax.data.site import SAMPLE_RATE
+from acoustic_jax.data.corpora.site import SAMPLE_RATE
 
 HOP = 1024
 BIN_WIDTH = SAMPLE_RATE / (2 * HOP)  # Hz

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from acoustic_jax.data.site import MICROPHONES
-from acoustic_jax.data.tables import read_text
+from acoustic_jax.data.corpora.site import MICROPHONES
 from acoustic_jax.errors import UserError, choose
+from acoustic_jax.io.tables import read_text
 from acoustic_jax.simulation.street import LANE_WIDTH, MAX_LANES
 
 # For each number: its section and key, and its least and greatest value.

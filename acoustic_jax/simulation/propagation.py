@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Complex, Float
 
-from acoustic_jax.data.site import SAMPLE_RATE
+from acoustic_jax.data.corpora.site import SAMPLE_RATE
 from acoustic_jax.features.spectral import project
 from acoustic_jax.simulation.frames import HERTZ, SOURCE_HOP, SOURCE_RATE, frame_times, synthesise
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from acoustic_jax.data.site import MICROPHONES
+from acoustic_jax.data.corpora.site import MICROPHONES
 from acoustic_jax.features.coherence import BAND_CENTRES, CELLS
 from acoustic_jax.simulation.bodies import TO_BANDS
 from acoustic_jax.simulation.street import Draws, Setting, cos_turns

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from acoustic_jax.data.archives import as_folder
-from acoustic_jax.data.audio import AudioFile, open_all, read_audio
-from acoustic_jax.data.folders import find_audio
-from acoustic_jax.data.site import LABELS, SAMPLE_RATE
+from acoustic_jax.data.corpora.site import LABELS, SAMPLE_RATE
 from acoustic_jax.errors import UserError, listing
+from acoustic_jax.io.archives import as_folder
+from acoustic_jax.io.audio import AudioFile, open_all, read_audio
+from acoustic_jax.io.folders import find_audio
 from acoustic_jax.simulation.frames import SOURCE_RATE
 from acoustic_jax.simulation.rendering import Sound
 from acoustic_jax.simulation.sources import Engines

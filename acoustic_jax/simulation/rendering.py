@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int16
 
-from acoustic_jax.data.site import SAMPLE_RATE
+from acoustic_jax.data.corpora.site import SAMPLE_RATE
 from acoustic_jax.simulation import emission
 from acoustic_jax.simulation.background import background
 from acoustic_jax.simulation.frames import frame_times

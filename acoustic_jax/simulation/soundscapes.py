@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 
-from acoustic_jax.data.audio import AudioFile, open_all, read_audio
+from acoustic_jax.data.corpora.manifest import read_manifest
 from acoustic_jax.data.corpus import Corpus, split_corpus
-from acoustic_jax.data.events import Event, event_rows
-from acoustic_jax.data.manifest import read_manifest
-from acoustic_jax.data.parallel import map_files
-from acoustic_jax.data.tables import canonical, label_cell, path_cell, spellings, write_table
 from acoustic_jax.errors import UserError, listing
-from acoustic_jax.files import atomic, check_unused
+from acoustic_jax.io.audio import AudioFile, open_all, read_audio
+from acoustic_jax.io.events import Event, event_rows
+from acoustic_jax.io.files import atomic, check_unused
+from acoustic_jax.io.parallel import map_files
+from acoustic_jax.io.tables import canonical, label_cell, path_cell, spellings, write_table
 from acoustic_jax.simulation.clips import map_clips
 from acoustic_jax.simulation.recordings import looped
 

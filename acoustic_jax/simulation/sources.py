@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
-from acoustic_jax.data.site import SAMPLE_RATE
+from acoustic_jax.data.corpora.site import SAMPLE_RATE
 from acoustic_jax.features.spectral import project
 from acoustic_jax.simulation import emission
 from acoustic_jax.simulation.frames import (

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from acoustic_jax.data.batch import NO_EVENT, Batch, Record, padded_rows
-from acoustic_jax.data.site import LABELS
+from acoustic_jax.data.corpora.site import LABELS
 from acoustic_jax.errors import UserError
 from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.sharding import everywhere, per_device, replicated

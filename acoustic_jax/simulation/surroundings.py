@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 from jaxtyping import Array, Complex, Float, Int16
 
-from acoustic_jax.data.site import SAMPLE_RATE
+from acoustic_jax.data.corpora.site import SAMPLE_RATE
 from acoustic_jax.features.spatial import SPEED_OF_SOUND
 from acoustic_jax.simulation.frames import (
     BIN_WIDTH,

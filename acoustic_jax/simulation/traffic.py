@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from acoustic_jax.data.site import LABELS
+from acoustic_jax.data.corpora.site import LABELS
 from acoustic_jax.simulation.lanes import REACH, draw_fleet
 from acoustic_jax.simulation.site import PEAK_RATE, Site
 from acoustic_jax.simulation.street import LANE_WIDTH

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from acoustic_jax.data.site import LABELS, SAMPLE_RATE
-from acoustic_jax.data.tables import write_table
-from acoustic_jax.files import atomic, check_unused
+from acoustic_jax.data.corpora.site import LABELS, SAMPLE_RATE
+from acoustic_jax.io.files import atomic, check_unused
+from acoustic_jax.io.tables import write_table
 from acoustic_jax.simulation.clips import map_clips
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.traffic import count, draw_traffic

@@ -5,9 +5,9 @@ from pathlib import Path
 from acoustic_jax.data.corpus import Corpus
 from acoustic_jax.errors import UserError, choose
 from acoustic_jax.tasks.base import Task
-from acoustic_jax.tasks.counting import Counting
-from acoustic_jax.tasks.events import Events
-from acoustic_jax.tasks.scenes import Scenes
+from acoustic_jax.tasks.counting.task import Counting
+from acoustic_jax.tasks.events.task import Events
+from acoustic_jax.tasks.scenes.task import Scenes
 
 TASKS: dict[str, type[Task]] = {"counting": Counting, "scene": Scenes, "events": Events}
 

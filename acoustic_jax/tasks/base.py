@@ -11,11 +11,11 @@ from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
 from acoustic_jax.data.corpus import Clip, Corpus
-from acoustic_jax.data.events import Event, event_rows
 from acoustic_jax.data.inspection import Inspection
-from acoustic_jax.data.tables import canonical, write_table
 from acoustic_jax.errors import UserError, listing
-from acoustic_jax.tasks.vehicles import Count
+from acoustic_jax.io.events import Event, event_rows
+from acoustic_jax.io.tables import canonical, write_table
+from acoustic_jax.tasks.counting.vehicles import Count
 
 Outputs = dict[str, Array]
 

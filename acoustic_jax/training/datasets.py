@@ -10,22 +10,22 @@ from contextlib import AbstractContextManager
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from acoustic_jax.checks import Dataset, check_dataset, labels_digest, trains_on_times
 from acoustic_jax.config import draws_streets, is_simulated
 from acoustic_jax.data.batch import Batch, Record, padded_rows, timed_events
 from acoustic_jax.data.builders import prepare, version_of
+from acoustic_jax.data.corpora.site import LABELS
 from acoustic_jax.data.pipeline import Batcher
 from acoustic_jax.data.sampling import FrameBatcher, balanced
-from acoustic_jax.data.site import LABELS
 from acoustic_jax.features.frontend import Frontend
-from acoustic_jax.geometry import with_array
+from acoustic_jax.runs.workdir import Run
 from acoustic_jax.sharding import own_devices
-from acoustic_jax.simulation.stream import Stream
 from acoustic_jax.simulation.streets import Streets
-from acoustic_jax.tasks.system import System
-from acoustic_jax.training.cluster import on_leader
-from acoustic_jax.training.mirror import find_mirror
-from acoustic_jax.workdir import Run
+from acoustic_jax.sources.checks import Dataset, check_dataset, labels_digest, trains_on_times
+from acoustic_jax.system import System
+from acoustic_jax.tasks.counting.geometry import with_array
+from acoustic_jax.tasks.counting.mirror import find_mirror
+from acoustic_jax.tasks.counting.stream import Stream
+from acoustic_jax.training.hosts import on_leader
 
 log = logging.getLogger(__name__)
 

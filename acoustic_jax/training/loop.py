@@ -16,20 +16,22 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from acoustic_jax import checkpoints
-from acoustic_jax.checkpoints import Checkpoint, Pause, best_of
-from acoustic_jax.checks import check_simulated, labels_digest, read_labels
 from acoustic_jax.config import flatten, resolve
 from acoustic_jax.data.batch import Batch
 from acoustic_jax.data.corpus import NO_FOLD, split_corpus
 from acoustic_jax.errors import Interrupted, UserError, choose
-from acoustic_jax.files import Place
+from acoustic_jax.io.files import Place
+from acoustic_jax.optimizers import make_optimizer
+from acoustic_jax.runs import checkpoints
+from acoustic_jax.runs.checkpoints import Checkpoint, Pause, best_of
+from acoustic_jax.runs.store import Progress, Store
+from acoustic_jax.runs.workdir import read_metrics
 from acoustic_jax.sharding import by_batch, make_mesh, place, replicated
-from acoustic_jax.tasks.system import System, Variables
-from acoustic_jax.training.cluster import is_leader, on_leader
+from acoustic_jax.sources.checks import check_simulated, labels_digest, read_labels
+from acoustic_jax.system import System, Variables
 from acoustic_jax.training.collapse import constant_score, symptoms
 from acoustic_jax.training.datasets import Data, load_data
-from acoustic_jax.training.optimizers import make_optimizer
+from acoustic_jax.training.hosts import is_leader, on_leader
 from acoustic_jax.training.steps import (
     Learner,
     State,
@@ -39,9 +41,7 @@ from acoustic_jax.training.steps import (
     train_step,
 )
 from acoustic_jax.training.stopping import Stop
-from acoustic_jax.training.store import Progress, Store
 from acoustic_jax.training.transfer import check_frozen, check_source, transfer
-from acoustic_jax.workdir import read_metrics
 
 log = logging.getLogger(__name__)
 

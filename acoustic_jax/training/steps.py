@@ -15,7 +15,7 @@ from jaxtyping import Array
 from acoustic_jax.data.batch import Batch
 from acoustic_jax.models.layers import BatchNorm
 from acoustic_jax.sharding import everywhere
-from acoustic_jax.tasks.system import System, Variables
+from acoustic_jax.system import System, Variables
 
 
 class State(NamedTuple):

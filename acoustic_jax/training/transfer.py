@@ -4,14 +4,14 @@ import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
-from acoustic_jax.data.site import OPPOSITES
-from acoustic_jax.data.tables import canonical
+from acoustic_jax.data.corpora.site import OPPOSITES
 from acoustic_jax.errors import UserError, listing
-from acoustic_jax.files import is_pretrained
-from acoustic_jax.inference import Predictor
-from acoustic_jax.tasks.system import System, Variables
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.io.files import is_pretrained
+from acoustic_jax.io.tables import canonical
+from acoustic_jax.runs.workdir import on_disk, read_run
+from acoustic_jax.system import System, Variables
 from acoustic_jax.training.steps import Learner, matches
-from acoustic_jax.workdir import on_disk, read_run
 
 
 def check_source(source: str) -> None:

@@ -7,15 +7,15 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from acoustic_jax.checkpoints import best_step
 from acoustic_jax.config import draws_streets, is_simulated
 from acoustic_jax.data.corpus import Clip
-from acoustic_jax.inference import Predictor
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.inference.windows import predict_step
+from acoustic_jax.runs.checkpoints import best_step
+from acoustic_jax.runs.workdir import read_run, read_tuning, write_tuning
 from acoustic_jax.sharding import make_mesh
 from acoustic_jax.simulation.streets import Streets
 from acoustic_jax.tasks.base import Window
-from acoustic_jax.windows import predict_step
-from acoustic_jax.workdir import read_run, read_tuning, write_tuning
 
 log = logging.getLogger(__name__)
 

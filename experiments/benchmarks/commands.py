@@ -16,8 +16,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from acoustic_jax.data.site import LABELS, read_counts
-from acoustic_jax.data.tables import write_table
+from acoustic_jax.data.corpora.site import LABELS, read_counts
+from acoustic_jax.io.tables import write_table
 
 
 def timed(folder: Path, *words: object) -> str:

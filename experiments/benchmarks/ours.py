@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 import acoustic_jax
+from acoustic_jax.cli.weights import write_workdir
 from acoustic_jax.config import resolve
 from acoustic_jax.data.batch import Batch
-from acoustic_jax.interop.convert import write_workdir
-from acoustic_jax.tasks.system import System
-from acoustic_jax.training.optimizers import make_optimizer
+from acoustic_jax.optimizers import make_optimizer
+from acoustic_jax.system import System
 from acoustic_jax.training.steps import Learner, init_state, train_step
 from experiments.benchmarks.rows import Row
 

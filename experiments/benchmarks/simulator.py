@@ -19,7 +19,7 @@ import jax
 import numpy as np
 from scipy import signal
 
-from acoustic_jax.data.site import SAMPLE_RATE
+from acoustic_jax.data.corpora.site import SAMPLE_RATE
 from acoustic_jax.features import gcc_phat
 from acoustic_jax.simulation.frames import SOURCE_HOP, SOURCE_RATE, analyse
 from acoustic_jax.simulation.propagation import Medium, Motion, propagate

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from acoustic_jax.data.audio import open_audio, read_audio
+from acoustic_jax.data.corpora.manifest import read_manifest
+from acoustic_jax.data.corpora.site import LABELS, SAMPLE_RATE
 from acoustic_jax.data.corpus import Clip
-from acoustic_jax.data.manifest import read_manifest
-from acoustic_jax.data.parallel import map_files
-from acoustic_jax.data.site import LABELS, SAMPLE_RATE
-from acoustic_jax.inference import Predictor
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.io.audio import open_audio, read_audio
+from acoustic_jax.io.parallel import map_files
 from acoustic_jax.metrics.counting import TOLERANCE, vehicle_metrics
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.traffic import draw_traffic

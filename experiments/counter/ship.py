@@ -10,10 +10,10 @@ from pathlib import Path
 import jax
 
 import acoustic_jax
-from acoustic_jax import checkpoints
 from acoustic_jax.cli.main import run_command
-from acoustic_jax.files import atomic, discard
-from acoustic_jax.workdir import METRICS_FILE, RUN_FILE, TUNING_FILE
+from acoustic_jax.io.files import atomic, discard
+from acoustic_jax.runs import checkpoints
+from acoustic_jax.runs.workdir import METRICS_FILE, RUN_FILE, TUNING_FILE
 
 
 def ship(workdir: Path, out: Path) -> None:

@@ -16,8 +16,8 @@ from tabulate import tabulate
 import acoustic_jax
 from acoustic_jax.cli.commands import set_up_libraries
 from acoustic_jax.cli.main import run_command
-from acoustic_jax.data.site import LABELS
-from acoustic_jax.files import PRETRAINED_COUNTER
+from acoustic_jax.data.corpora.site import LABELS
+from acoustic_jax.io.files import PRETRAINED_COUNTER
 from acoustic_jax.simulation.site import Site
 from acoustic_jax.simulation.street import Street
 from experiments.counter import cases

@@ -20,11 +20,11 @@ from matplotlib.figure import Figure
 import acoustic_jax
 from acoustic_jax.cli.commands import set_up_libraries
 from acoustic_jax.cli.main import run_command
-from acoustic_jax.data.inputs import name_inputs
-from acoustic_jax.data.site import VEHICLES_FILE, read_vehicles
+from acoustic_jax.data.corpora.site import VEHICLES_FILE, read_vehicles
 from acoustic_jax.features.coherence import cell_wavelengths
-from acoustic_jax.files import PRETRAINED_COUNTER
-from acoustic_jax.inference import Predictor
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.io.files import PRETRAINED_COUNTER
+from acoustic_jax.io.inputs import name_inputs
 from acoustic_jax.metrics.counting import count_pairs
 from acoustic_jax.report.plots import STYLE
 from acoustic_jax.tasks.base import Prediction

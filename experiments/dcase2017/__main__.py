@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from acoustic_jax.cli.commands import set_up_libraries
 from acoustic_jax.cli.main import run_command
 from acoustic_jax.errors import UserError
-from acoustic_jax.files import atomic
+from acoustic_jax.io.files import atomic
 from acoustic_jax.report.page import render
 from acoustic_jax.tasks import read_corpus
 from experiments.dcase2017.plan import SCALES, Study

@@ -11,11 +11,11 @@ import filelock
 import numpy as np
 
 from acoustic_jax.data.corpus import NO_FOLD, default_fold, split_corpus
-from acoustic_jax.data.tables import label_cell, write_table
-from acoustic_jax.inference import Predictor
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.io.tables import label_cell, write_table
 from acoustic_jax.simulation.soundscapes import Recipe, write_soundscapes
 from acoustic_jax.tasks import read_corpus
-from acoustic_jax.tasks.decoding import Decoder
+from acoustic_jax.tasks.events.thresholds import Decoder
 from experiments.study.runner import Job
 
 SYSTEMS = ("mlp", "framecnn", "no_branch")

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from acoustic_jax.data.tables import label_cell, write_table
+from acoustic_jax.io.tables import label_cell, write_table
 from acoustic_jax.tasks import read_corpus
 from experiments.dcase2017.plan import Study
 from experiments.study.tables import interval, verdict, write_markdown

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from acoustic_jax.data.corpora.site import read_site
 from acoustic_jax.data.corpus import split_corpus
-from acoustic_jax.data.site import read_site
 from acoustic_jax.errors import UserError
-from acoustic_jax.files import atomic
+from acoustic_jax.io.files import atomic
 from acoustic_jax.simulation.site import Site
 from experiments.dcase2024.stand_ins import STAND_INS
 from experiments.study.runner import Chain, Job

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import filelock
 
-from acoustic_jax.files import atomic
+from acoustic_jax.io.files import atomic
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.site import Conditions, Site
 from acoustic_jax.simulation.writing import write_site

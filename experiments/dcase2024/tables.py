@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from acoustic_jax.data.site import LABELS
-from acoustic_jax.data.tables import write_table
+from acoustic_jax.data.corpora.site import LABELS
+from acoustic_jax.io.tables import write_table
 from acoustic_jax.metrics.counting import counting_metrics
 from experiments.dcase2024.plan import FEATURES, LOSSES, Cell, Study, cells, site_counts
 from experiments.dcase2024.stand_ins import STAND_INS

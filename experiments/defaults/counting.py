@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 import soundfile
 
-from acoustic_jax.data.site import LABELS, VEHICLES_FILE, read_counts, read_vehicles
-from acoustic_jax.data.tables import write_table
-from acoustic_jax.files import atomic
-from acoustic_jax.inference import Predictor
+from acoustic_jax.data.corpora.site import LABELS, VEHICLES_FILE, read_counts, read_vehicles
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.io.files import atomic
+from acoustic_jax.io.tables import write_table
 from experiments.counter import cases
 from experiments.dcase2024.stand_ins import STAND_INS, write_stand_in
 from experiments.defaults.base import Row, Study, ablations

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from acoustic_jax.data.corpus import SPLITS
-from acoustic_jax.data.manifest import read_manifest
-from acoustic_jax.inference import Predictor
+from acoustic_jax.data.corpora.manifest import read_manifest
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.io.files import SPLITS
 from experiments.dcase2017.plan import SCALES, write_benchmark
 from experiments.defaults.base import Row, Study, ablations
 from experiments.study.runner import Job

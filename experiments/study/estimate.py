@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from acoustic_jax.checkpoints import list_checkpoints
 from acoustic_jax.config import is_simulated, resolve
 from acoustic_jax.data.batch import Batch, padded_rows
+from acoustic_jax.optimizers import make_optimizer
+from acoustic_jax.runs.checkpoints import list_checkpoints
 from acoustic_jax.sharding import by_batch, make_mesh
-from acoustic_jax.simulation.stream import Stream
-from acoustic_jax.tasks.system import System
-from acoustic_jax.training.optimizers import make_optimizer
+from acoustic_jax.system import System
+from acoustic_jax.tasks.counting.stream import Stream
 from acoustic_jax.training.steps import Learner, init_state, train_step
 from experiments.study.runner import Job
 

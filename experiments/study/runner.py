@@ -10,8 +10,8 @@ from ml_collections import ConfigDict
 
 from acoustic_jax.config import load_config
 from acoustic_jax.errors import UserError
-from acoustic_jax.files import atomic
-from acoustic_jax.inference import Predictor
+from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.io.files import atomic
 from acoustic_jax.training.loop import train_and_evaluate
 
 _SCORES = "scores.json"

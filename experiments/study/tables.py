@@ -9,7 +9,7 @@ from typing import NamedTuple
 from scipy import stats
 from tabulate import tabulate
 
-from acoustic_jax.files import atomic
+from acoustic_jax.io.files import atomic
 
 
 class Interval(NamedTuple):

@@ -19,8 +19,8 @@ from tabulate import tabulate
 from acoustic_jax.config import as_config, load_config
 from acoustic_jax.data.batch import Batch
 from acoustic_jax.interop.state_dict import from_state_dict, to_state_dict
-from acoustic_jax.tasks.system import System
-from acoustic_jax.training.optimizers import make_optimizer
+from acoustic_jax.optimizers import make_optimizer
+from acoustic_jax.system import System
 from acoustic_jax.training.steps import Learner, State, train_step
 from experiments.torch_reference import training
 from experiments.torch_reference.features import Features

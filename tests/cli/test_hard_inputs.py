@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from acoustic_jax.data.site import read_counts
-from acoustic_jax.data.tables import write_table
+from acoustic_jax.data.corpora.site import read_counts
+from acoustic_jax.io.tables import write_table
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import soundfile
 
 from acoustic_jax.cli.outputs import Output
 from acoustic_jax.errors import UserError
-from acoustic_jax.inference import Predictor
+from acoustic_jax.inference.predictor import Predictor
 from tests import helpers
 
 

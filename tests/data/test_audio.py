@@ -3,9 +3,9 @@ import pytest
 import soundfile
 from numpy.testing import assert_allclose
 
-from acoustic_jax.data.audio import open_all, open_audio, read_audio
-from acoustic_jax.data.folders import find_audio
 from acoustic_jax.errors import UserError
+from acoustic_jax.io.audio import open_all, open_audio, read_audio
+from acoustic_jax.io.folders import find_audio
 
 
 def tone(rate, seconds=2):

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from acoustic_jax.cli.main import main
-from acoustic_jax.data import download
-from acoustic_jax.data.archives import unpack
 from acoustic_jax.errors import UserError
+from acoustic_jax.io import download
+from acoustic_jax.io.archives import unpack
 
 
 def contents(folder):

@@ -10,10 +10,10 @@ import pytest
 import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
 
-from acoustic_jax.data import audio
-from acoustic_jax.data.folders import find_audio
-from acoustic_jax.data.parallel import map_files
 from acoustic_jax.errors import UserError
+from acoustic_jax.io import audio
+from acoustic_jax.io.folders import find_audio
+from acoustic_jax.io.parallel import map_files
 
 RATE = 16_000
 TIME = np.arange(6 * RATE) / RATE

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from acoustic_jax.data.corpora.manifest import read_manifest
+from acoustic_jax.data.corpora.site import read_counts, read_site
 from acoustic_jax.data.corpus import Clip, Corpus, split_corpus
-from acoustic_jax.data.manifest import read_manifest
-from acoustic_jax.data.site import read_counts, read_site
-from acoustic_jax.data.tables import label_cell, path_cell, read_table, write_table
 from acoustic_jax.errors import UserError
+from acoustic_jax.io.tables import label_cell, path_cell, read_table, write_table
 
 HEADER = "path,car_left,car_right,cv_left,cv_right\n"
 CLEAN = HEADER + "val/é 1.flac,1.5,2,0,0\nval/b.flac,3,4,1,0\n"

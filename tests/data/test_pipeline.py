@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tensorflow_datasets.core.utils import gcs_utils
 
 from acoustic_jax.data import builders
-from acoustic_jax.data.audio import open_audio
 from acoustic_jax.data.batch import padded_length
-from acoustic_jax.data.manifest import read_manifest
+from acoustic_jax.data.corpora.manifest import read_manifest
+from acoustic_jax.data.corpora.site import read_site
 from acoustic_jax.data.pipeline import Batcher, Record
-from acoustic_jax.data.site import read_site
+from acoustic_jax.io.audio import open_audio
 from tests.helpers import make_system
 
 COUNTING = make_system("counting_default:scratch").frontend

@@ -7,11 +7,11 @@ import random
 
 import pytest
 
-from acoustic_jax.data.events import read_events
-from acoustic_jax.data.manifest import read_manifest
-from acoustic_jax.data.site import LABELS, read_counts, read_vehicles
-from acoustic_jax.data.tut import read_scenes
+from acoustic_jax.data.corpora.manifest import read_manifest
+from acoustic_jax.data.corpora.site import LABELS, read_counts, read_vehicles
+from acoustic_jax.data.corpora.tut import read_scenes
 from acoustic_jax.errors import UserError, all_faults
+from acoustic_jax.io.events import read_events
 
 
 def word(rng):

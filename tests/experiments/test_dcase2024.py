@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from acoustic_jax.data.site import LABELS
+from acoustic_jax.data.corpora.site import LABELS
 from experiments.dcase2024.__main__ import main
 from experiments.dcase2024.plan import FEATURES, SCALES, Cell, Study, cells
 from experiments.dcase2024.tables import published, write_tables

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 
 import acoustic_jax
 from acoustic_jax.cli.main import main
+from acoustic_jax.cli.weights import import_checkpoint
 from acoustic_jax.config import load_config
 from acoustic_jax.errors import UserError
-from acoustic_jax.interop.convert import import_checkpoint
 from acoustic_jax.interop.torch_file import read_checkpoint
 from tests.helpers import TINY_CRNN, TINY_FRAMECNN, train
 

@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch", reason="install the torch extra to compare 
 from acoustic_jax.config import load_config
 from acoustic_jax.interop.state_dict import to_state_dict
 from acoustic_jax.losses import matching_loss
-from acoustic_jax.tasks.system import System
+from acoustic_jax.system import System
 from experiments.torch_reference import compare, training
 from experiments.torch_reference.features import Features
 from experiments.torch_reference.models import build_model

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import sed_eval
 
-from acoustic_jax.data.events import Event, as_timeline
+from acoustic_jax.io.events import Event, as_timeline
 from acoustic_jax.metrics.detection import detection_metrics
 
 CLASSES = ["a", "b", "c"]

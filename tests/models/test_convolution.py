@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from acoustic_jax.models import convolution
+from acoustic_jax.kernels import convolution
 from acoustic_jax.models.layers import Affine
 from tests.helpers import assert_trees_close
 

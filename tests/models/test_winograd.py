@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from acoustic_jax.models.winograd import correlate
+from acoustic_jax.kernels.winograd import correlate
 
 
 @pytest.mark.usefixtures("full_precision")

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 from numpy.testing import assert_allclose
 
-from acoustic_jax.data.site import LABELS, read_counts
+from acoustic_jax.data.corpora.site import LABELS, read_counts
 from acoustic_jax.errors import UserError
 from acoustic_jax.features import gcc_phat
 from acoustic_jax.simulation.rendering import Simulator, digitise

@@ -7,9 +7,9 @@ import soundfile
 
 import acoustic_jax
 from acoustic_jax.cli.main import main
-from acoustic_jax.data.events import read_events
-from acoustic_jax.data.manifest import read_manifest
+from acoustic_jax.data.corpora.manifest import read_manifest
 from acoustic_jax.errors import UserError
+from acoustic_jax.io.events import read_events
 from acoustic_jax.simulation.soundscapes import Recipe, write_soundscapes
 from tests.helpers import train
 

@@ -7,11 +7,11 @@ import soundfile
 
 import acoustic_jax
 from acoustic_jax.config import load_config, resolve
-from acoustic_jax.data.site import LABELS
+from acoustic_jax.data.corpora.site import LABELS
 from acoustic_jax.errors import UserError
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.site import Site
-from acoustic_jax.simulation.stream import Stream
+from acoustic_jax.tasks.counting.stream import Stream
 from tests.helpers import assert_trees_close, train
 
 SMALL = {"data.source": "simulated"} | {

@@ -8,15 +8,15 @@ import pytest
 import soundfile
 from numpy.testing import assert_allclose
 
-from acoustic_jax.data.site import LABELS, read_counts, read_vehicles
+from acoustic_jax.data.corpora.site import LABELS, read_counts, read_vehicles
 from acoustic_jax.errors import UserError
+from acoustic_jax.runs.workdir import read_metrics, read_tuning
 from acoustic_jax.simulation.propagation import Motion
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.site import Site
 from acoustic_jax.simulation.street import Street, cos_turns
 from acoustic_jax.simulation.traffic import draw_traffic
 from acoustic_jax.simulation.writing import write_site
-from acoustic_jax.workdir import read_metrics, read_tuning
 from tests.helpers import TINY_COUNTER, assert_trees_close, train, variables
 
 

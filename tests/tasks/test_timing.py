@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from acoustic_jax.data.batch import NO_EVENT
-from acoustic_jax.tasks.speeds import Road
-from acoustic_jax.tasks.timing import timed_losses
-from acoustic_jax.tasks.vehicles import Track
+from acoustic_jax.tasks.counting.speeds import Road
+from acoustic_jax.tasks.counting.timing import timed_losses
+from acoustic_jax.tasks.counting.vehicles import Track
 
 
 def bell(frames, centre, deviation=2):

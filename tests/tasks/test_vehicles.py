@@ -11,14 +11,14 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 
 import acoustic_jax
-from acoustic_jax.data.site import LABELS, MICROPHONES, OPPOSITES
-from acoustic_jax.data.tables import write_table
+from acoustic_jax.data.corpora.site import LABELS, MICROPHONES, OPPOSITES
 from acoustic_jax.errors import UserError
+from acoustic_jax.inference.windows import predict_step
+from acoustic_jax.io.tables import write_table
 from acoustic_jax.metrics.counting import vehicle_metrics
 from acoustic_jax.tasks import Counting
-from acoustic_jax.tasks.vehicles import Track, calibrate, count_variance
+from acoustic_jax.tasks.counting.vehicles import Track, calibrate, count_variance
 from acoustic_jax.training.transfer import transfer
-from acoustic_jax.windows import predict_step
 from tests.helpers import read_csv, train
 
 RATE = 16_000

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 import acoustic_jax
-from acoustic_jax.workdir import read_metrics
+from acoustic_jax.runs.workdir import read_metrics
 from tests.helpers import TINY_FRAMECNN, train
 
 

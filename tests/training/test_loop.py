@@ -12,13 +12,13 @@ from flax.traverse_util import flatten_dict
 from numpy.testing import assert_allclose
 
 import acoustic_jax
-from acoustic_jax import checkpoints
+from acoustic_jax.data.corpora.manifest import read_manifest
+from acoustic_jax.data.corpora.site import LABELS
 from acoustic_jax.data.corpus import split_corpus
-from acoustic_jax.data.manifest import read_manifest
-from acoustic_jax.data.site import LABELS
 from acoustic_jax.errors import Interrupted, UserError
+from acoustic_jax.runs import checkpoints
+from acoustic_jax.runs.workdir import read_metrics
 from acoustic_jax.training import loop
-from acoustic_jax.workdir import read_metrics
 from experiments.kills import outcome
 from tests.helpers import (
     COUNTING_RUN,

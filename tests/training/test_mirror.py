@@ -8,10 +8,10 @@ import soundfile
 from numpy.testing import assert_allclose
 
 import acoustic_jax
-from acoustic_jax.data.site import LABELS
-from acoustic_jax.data.tables import write_table
+from acoustic_jax.cli.weights import export_state_dict
+from acoustic_jax.data.corpora.site import LABELS
 from acoustic_jax.errors import UserError
-from acoustic_jax.interop.convert import export_state_dict
+from acoustic_jax.io.tables import write_table
 from tests.helpers import train
 
 # A model that hears how loud a vehicle is, and so which lane it is in.

@@ -11,8 +11,8 @@ from pathlib import Path
 import jax
 import pytest
 
-from acoustic_jax import checkpoints
-from acoustic_jax.workdir import read_metrics
+from acoustic_jax.runs import checkpoints
+from acoustic_jax.runs.workdir import read_metrics
 from experiments.kills import outcome, run_with_kills, start, wait_for
 from tests.helpers import QUICK, TINY_COUNTER, TINY_CRNN, assert_trees_close, train, variables
 

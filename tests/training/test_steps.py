@@ -8,8 +8,8 @@ import pytest
 
 from acoustic_jax.config import load_config, resolve, shipped_configs
 from acoustic_jax.data.batch import Batch
+from acoustic_jax.optimizers import make_optimizer
 from acoustic_jax.sharding import by_batch, make_mesh, place, replicated
-from acoustic_jax.training.optimizers import make_optimizer
 from acoustic_jax.training.steps import Learner, init_state, train_step
 from experiments.scaling import collectives
 from tests.helpers import QUICK, TINY_CRNN, make_system

@@ -1,0 +1,1 @@
+"""The layouts in which corpora are distributed, one to a file."""

@@ -1,0 +1,1 @@
+"""Predicting with trained runs, evaluating them and exporting them."""

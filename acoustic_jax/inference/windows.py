@@ -1,0 +1,111 @@
+"""Running a model over recordings of any length, a batch of windows at a time."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from tqdm import tqdm
+
+from acoustic_jax.data.batch import pad_rows, pad_time, padded_length
+from acoustic_jax.data.inspection import Inspection, inspect_array
+from acoustic_jax.io.parallel import map_files
+from acoustic_jax.system import System, Variables
+from acoustic_jax.tasks.base import Window
+
+# Samples in a batch. A CPU gains nothing from more than a minute of four channels.
+_CPU_BATCH_SAMPLES = 2**22
+_ACCELERATOR_BATCH_SAMPLES = 2**26
+_MARGINS_IN_WINDOW = 16
+
+Read = Callable[[int, int, int], np.ndarray]  # From a recording's index, start and stop.
+
+
+class _Span(NamedTuple):
+    """The samples that are read. The frames of the margins, `before` and `after`, are dropped."""
+
+    recording: int
+    start: int
+    stop: int
+    before: int = 0
+    after: int = 0
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def predict_step(
+    system: System, variables: Variables, samples: Array, lengths: Array
+) -> tuple[Array, Array | None]:
+    features, frames = system.model_inputs(samples, lengths)
+    outputs = system.apply(variables, features, frames)
+    return system.task.scores(outputs, frames), system.task.frame_scores(outputs)
+
+
+def _plan(system: System, clip_samples: int, lengths: Sequence[int]) -> list[tuple[int, _Span]]:
+    """Each window with its padded size, in order of that, so that few shapes are compiled.
+
+    For a model with a `reach`, windows overlap by that, so no vehicle is cut in two. The last one
+    starts early enough to be as long as the others, since types are judged within a window.
+    Others' are equal and near the task's length, so there is no sliver at the end.
+    """
+    rate, plan = system.frontend.sample_rate, []
+    usual = rate * system.task.window_seconds(clip_samples / rate)
+    reach = getattr(system.model, "reach", 0)
+    margin = reach * system.frontend.stride
+    core = margin * _MARGINS_IN_WINDOW
+    for index, length in enumerate(lengths):
+        if reach and length > max(clip_samples, core + 2 * margin):
+            for start in range(0, length - margin, core):
+                more = start + core + margin < length
+                stop = start + core + margin if more else length
+                margins = min(start, core + 2 * margin - (stop - start)) // margin
+                span = _Span(index, start - margins * margin, stop, margins * reach, reach * more)
+                plan.append((core + 2 * margin, span))
+            continue
+        count = 1 if reach else max(1, round(length / usual))
+        size = padded_length(-(-length // count), clip_samples)
+        # Such a counter is given clips of any length, and a short one would be mostly padding.
+        if reach and system.frontend.fits_any_array and length <= clip_samples // 4:
+            size = clip_samples // 4
+        edges = (length * number // count for number in range(count + 1))
+        plan += [(size, _Span(index, *span)) for span in itertools.pairwise(edges)]
+    return sorted(plan)
+
+
+def run_windows(
+    system: System, variables: Variables, clip_samples: int, lengths: Sequence[int], read: Read
+) -> Iterator[tuple[int, Iterator[Window]]]:
+    """Yields each recording's index with its windows, which must be used before the next one's."""
+    plan, frontend = _plan(system, clip_samples, lengths), system.frontend
+    budget = _CPU_BATCH_SAMPLES if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_SAMPLES
+
+    def load(item: tuple[int, _Span]) -> tuple[int, Any, np.ndarray]:
+        size, span = item
+        samples = read(*span[:3])
+        found = inspect_array(samples, frontend) if frontend.positions else None
+        return size, (span, found), found.corrected(samples) if found else samples
+
+    def batches() -> Iterator[tuple[list[tuple[_Span, Inspection | None]], Any]]:
+        bar = tqdm(plan, "Predicting", unit="clip", delay=2)
+        clips: Iterator[Any] = map_files(load, bar)
+        for size, group in itertools.groupby(clips, lambda clip: clip[0]):
+            rows = 1 if len(plan) == 1 else max(1, budget // (size * frontend.channels))
+            while batch := list(itertools.islice(group, rows)):
+                samples = pad_time([clip for *_, clip in batch], rows, size)
+                real = pad_rows([clip.shape[1] for *_, clip in batch], rows, np.int32)
+                yield [span for _, span, _ in batch], predict_step(system, variables, samples, real)
+
+    def windows() -> Iterator[tuple[int, Window]]:
+        # The next batch is on the device while this one is decoded.
+        for (spans, outputs), _ in itertools.pairwise(itertools.chain(batches(), [([], None)])):
+            scores, frames = jax.device_get(outputs)
+            for row, ((index, start, stop, before, after), found) in enumerate(spans):
+                edges = frontend.frame_edges(start, stop)[before : -after or None]
+                own = None if frames is None else frames[row, before:][: len(edges) - 1]
+                middles = (edges[:-1] + edges[1:]) / 2 * frontend.sample_rate - start
+                yield index, Window(scores[row], own, edges, found and found.at(middles))
+
+    for index, group in itertools.groupby(windows(), lambda item: item[0]):
+        yield index, (window for _, window in group)

@@ -1,0 +1,1 @@
+"""A run on disk: its workdir, checkpoints and logs, and the migration of older formats."""

@@ -1,0 +1,128 @@
+"""A run's folder, and `run.json`, which says what was trained."""
+
+import contextlib
+import dataclasses
+import json
+import platform
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from acoustic_jax import __version__
+from acoustic_jax.config import as_config, completed
+from acoustic_jax.errors import UserError, choose
+from acoustic_jax.io.files import PRETRAINED, Place, absolute, atomic, discard, is_pretrained
+from acoustic_jax.io.remote import Copy, is_remote
+
+FORMAT_VERSION = 4
+RUN_FILE = "run.json"
+CHECKPOINTS = "checkpoints"
+METRICS_FILE = "metrics.jsonl"
+TENSORBOARD = "tensorboard"
+TUNING_FILE = "decoding.json"
+REPORT_FILE = "report.html"
+LOCK_FILE = ".lock"
+NAMES = (RUN_FILE, CHECKPOINTS, METRICS_FILE, TENSORBOARD, TUNING_FILE)
+_WHOLE = "commit_success.txt"  # Orbax's marker.
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "soundfile")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """What a workdir records beside its checkpoints.
+
+    Attributes:
+      config: the resolved config. Imported weights have no `data.root`.
+      classes: the names of the model's outputs.
+      clip_samples: the median length of the training clips.
+      data_digest: a hash of the training and validation clips' names and labels.
+      train_clips: the training clips' names, which must never be scored as held out.
+      train_sounds: hashes of their samples, by which copies are known. None before format 4.
+    """
+
+    config: ConfigDict
+    classes: tuple[str, ...]
+    clip_samples: int
+    data_digest: str = ""
+    train_clips: tuple[str, ...] = ()
+    train_sounds: tuple[str, ...] | None = None
+    format_version: int = FORMAT_VERSION
+
+
+def _shipped(name: str) -> Path:
+    runs = Path(__file__).with_name("pretrained").glob(f"*/{RUN_FILE}")
+    return choose({PRETRAINED + run.parent.name: run.parent for run in runs}, name, "the workdir")
+
+
+@contextlib.contextmanager
+def on_disk(place: Place) -> Iterator[tuple[Path, Callable[..., None]]]:
+    """Yields a workdir's folder or a copy of it, and the copy's `push`."""
+    if not is_remote(name := absolute(place)):
+        yield _shipped(name) if is_pretrained(name) else Path(name), lambda **_: None
+        return
+    with tempfile.TemporaryDirectory(prefix=re.sub(r"\W+", "-", name)[:100] + "-") as folder:
+        copy = Copy(name, Path(folder), _WHOLE)
+        copy.pull([file for file in copy.names() if file.partition("/")[0] in NAMES])
+        for path in list(copy.folder.glob(f"{CHECKPOINTS}/*/")):
+            if path.name.rpartition("-")[2].isdigit() and not (path / _WHOLE).exists():
+                discard(path)
+        yield copy.folder, copy.push
+
+
+def write_run(workdir: Path, run: Run) -> None:
+    config = run.config.to_dict()
+    root = Path(config["data"]["root"])
+    if root.is_relative_to(workdir):  # Data inside the workdir, like the demo's, moves with it.
+        config["data"]["root"] = root.relative_to(workdir).as_posix()
+    versions = {"python": platform.python_version(), "acoustic-jax": __version__}
+    versions |= {name: metadata.version(name) for name in _LIBRARIES}
+    record = {"versions": versions, **vars(run), "config": config}
+    with atomic(workdir / RUN_FILE) as scratch:
+        scratch.write_text(json.dumps(record, indent=2) + "\n")
+
+
+def read_run(workdir: Path) -> Run:
+    path = workdir / RUN_FILE
+    if not path.is_file():
+        cause = f"not a workdir, as it has no {RUN_FILE}" if workdir.exists() else "no such workdir"
+        raise UserError(f"{workdir}: {cause}")
+    try:
+        record = json.loads(path.read_bytes())
+        if (version := record["format_version"]) not in range(1, FORMAT_VERSION + 1):
+            raise ValueError(f"format {version} needs a newer acoustic-jax")
+        config = completed(as_config(record["config"]), mirror="no")  # Older formats lack keys.
+        config.data.root = config.data.root and str(workdir / config.data.root)
+        classes, clips = tuple(record["classes"]), tuple(record["train_clips"])
+        sounds = None if record.get("train_sounds") is None else tuple(record["train_sounds"])
+        length, digest = record["clip_samples"], record["data_digest"]
+        return Run(config, classes, length, digest, clips, sounds, version)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path}: cannot be read: {error}") from error
+
+
+def read_metrics(workdir: Path) -> list[dict[str, Any]]:
+    """A row for each epoch. A kill could leave half a line in formats 1 and 2."""
+    path = workdir / METRICS_FILE
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [json.loads(line) for line in lines if line.endswith("}")]
+
+
+def write_tuning(workdir: Path, step: int, tuning: dict[str, Any]) -> None:
+    with atomic(workdir / TUNING_FILE) as scratch:
+        scratch.write_text(json.dumps({"step": step, "decoder": tuning}, indent=2) + "\n")
+
+
+def read_tuning(workdir: Path, step: int) -> dict[str, Any] | None:
+    """What was tuned for the checkpoint at `step`, if anything was."""
+    if not (path := workdir / TUNING_FILE).exists():
+        return None
+    try:
+        record = json.loads(path.read_bytes())
+        return record["decoder"] if record["step"] == step else None
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path}: cannot be read: {error!r}") from error

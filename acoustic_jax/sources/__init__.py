@@ -1,0 +1,1 @@
+"""The data sources that every task has: recordings on disk, and arrays."""

@@ -1,0 +1,1 @@
+"""Counting vehicles by type and direction, from a roadside microphone array."""

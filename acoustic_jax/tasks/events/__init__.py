@@ -1,0 +1,1 @@
+"""Sound event tagging and detection, learned from weak labels."""

@@ -1,0 +1,1 @@
+"""Acoustic scene classification: one label for each clip."""
