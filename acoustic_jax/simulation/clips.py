@@ -1,4 +1,4 @@
-"""Writing a made-up dataset's clips, each of which depends on the seed and its place alone."""
+"""Writes a synthetic dataset's clips, each determined by the seed, its split and its number."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,7 +17,11 @@ def map_clips[T](
     seed: int,
     title: str,
 ) -> list[T]:
-    """Calls `write(rng, stem, split)` in threads; the stem is like `folder/train/00000`."""
+    """Calls `write(rng, stem, split)` in threads for each clip, and returns the results.
+
+    A split has `sizes[split]` clips, with stems like `folder/train/00000`. `title` labels the
+    progress bar.
+    """
 
     def write_one(clip: tuple[str, int]) -> T:
         split, number = clip

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from acoustic_jax.simulation.frames import HERTZ
 
 OCTAVES = 62.5 * 2.0 ** np.arange(8)  # Hz
-# A_R, B_R, A_P and B_P of each category in those bands, from Directive (EU) 2021/1226.
+# A_R, B_R (rolling) and A_P, B_P (propulsion) by category and octave: Directive (EU) 2021/1226.
 _COEFFICIENTS = {
     1: (
         (83.1, 89.2, 87.7, 93.1, 100.1, 96.7, 86.8, 76.2),
@@ -30,32 +30,33 @@ _COEFFICIENTS = {
     ),
 }
 _AIR_IMPEDANCE = 413.0  # Pa s/m
-_OCTAVE = np.log2(HERTZ.clip(1) / OCTAVES[0])  # Each bin's place on the octaves' scale.
-# From values at the octaves' centres to each bin's, along straight lines: `[octaves, bins]`.
+_OCTAVE = np.log2(HERTZ.clip(1) / OCTAVES[0])  # Each bin's frequency, in octaves above 62.5 Hz.
+# Interpolates linearly from the octaves' centres to the frequency bins: `[octaves, bins]`.
 INTERPOLATION = np.stack([np.interp(_OCTAVE, np.arange(8), row) for row in np.eye(8)])
-AUDIBLE = _OCTAVE > -0.5
-_MEMBERS = np.round(_OCTAVE) == np.arange(8)[:, None]
+AUDIBLE = _OCTAVE > -0.5  # The bins above the lowest octave's lower edge.
+_MEMBERS = np.round(_OCTAVE) == np.arange(8)[:, None]  # Which bins each octave holds.
 
 
 def sound_power(category: Any, speed: Any, xp: Any = np) -> tuple[Any, Any]:
-    """Rolling and propulsion noise, `[..., octaves]` in dB re 1 pW, at speeds in km/h.
+    """Returns rolling and propulsion power, `[..., octaves]` in dB re 1 pW, at speeds in km/h.
 
-    With `jax.numpy` as `xp`, the category and the speed may be traced.
+    `category` is CNOSSOS-EU's, 1 to 3. With `jax.numpy` as `xp`, it and the speed may be traced.
     """
     a_r, b_r, a_p, b_p = xp.array(list(_COEFFICIENTS.values())).swapaxes(0, 1)[:, category - 1]
-    speed = xp.maximum(speed, 20)[..., None]  # The method holds slower vehicles at this power.
+    speed = xp.maximum(speed, 20)[..., None]  # CNOSSOS-EU uses 20 km/h for slower vehicles.
     return a_r + b_r * xp.log10(speed / 70), a_p + b_p * (speed - 70) / 70
 
 
 def square_pressure(power: Any) -> Any:
-    """The mean square pressure in free field, 1 m from a source of this power in dB."""
+    """The free-field mean square pressure in Pa^2, 1 m from a source of `power` dB re 1 pW."""
     return 1e-12 * 10 ** (power / 10) * _AIR_IMPEDANCE / (4 * np.pi)
 
 
 def log_densities(squares: Float[np.ndarray, "frames octaves"]) -> np.ndarray:
-    """At the octaves' centres, the log power a hertz that `INTERPOLATION` turns into these powers.
+    """Fits log spectral densities, `[frames, octaves]`, to octave-band pressures in Pa^2.
 
-    The octaves' sums are matched at the middle frame. Other frames differ in little but level.
+    The result is ln(Pa^2/Hz) at the octaves' centres. After `INTERPOLATION`, its band sums match
+    `squares` at the middle frame. Other frames differ in little but level, and reuse that fit.
     """
     target = np.log(squares[len(squares) // 2])
     centres = target - np.log(OCTAVES / np.sqrt(2))

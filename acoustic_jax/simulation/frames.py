@@ -1,4 +1,4 @@
-"""Signals as half-overlapping spectra, in which filters can change over time.
+"""Short-time Fourier transforms with 50% overlap, in which filters can change over time.
 
 Frame j is centred on sample `j * hop`. `HOP` at `SAMPLE_RATE` and `SOURCE_HOP` at `SOURCE_RATE`
 last equally long, so that their frames and bins agree.
@@ -33,6 +33,7 @@ def _window(hop: int) -> np.ndarray:
 
 
 def analyse(signal: Float[Array, "*batch time"], hop: int) -> Complex[Array, "*batch frames bins"]:
+    """The STFT with a sine window of `2 * hop` samples, divided by that length."""
     padding = [(0, 0)] * (signal.ndim - 1) + [(hop, hop + -signal.shape[-1] % hop)]
     halves = jnp.pad(signal, padding).reshape(*signal.shape[:-1], -1, hop)
     frames = jnp.concatenate([halves[..., :-1, :], halves[..., 1:, :]], -1)
@@ -48,14 +49,16 @@ def synthesise(spectra: Complex[Array, "*batch frames bins"], hop: int) -> Array
 
 @functools.partial(jax.jit, static_argnums=1)
 def random_bits(seed: Array | int, shape: tuple[int, ...]) -> UInt16[Array, "*shape"]:
-    key = jax.random.key(seed, impl="philox4x32")  # On a CPU, a seventh of the default's time.
+    """Returns uniform 16-bit integers from an integer seed, as the input of `white`."""
+    key = jax.random.key(seed, impl="philox4x32")  # On a CPU, 7 times as fast as the default.
     return jax.random.bits(key, shape, jnp.uint16)
 
 
 def white(bits: UInt16[Array, "*batch frames bins"]) -> Complex[Array, "*batch frames bins"]:
-    """Spectra that synthesise to noise with a mean square of 1 in each hertz.
+    """Turns random bits into the STFT of white noise with a power spectral density of 1 per Hz.
 
-    Each part takes 8 bits, and is uniform. A sample sums so many that it is Gaussian.
+    The real and imaginary parts are uniform and take 8 bits each. A sample of the waveform sums so
+    many of them that it is Gaussian.
     """
     scale = math.sqrt(BIN_WIDTH / 4 / ((256**2 - 1) / 12))
     return lax.complex(*((part - jnp.float32(127.5)) * scale for part in (bits >> 8, bits & 255)))

@@ -14,14 +14,14 @@ from acoustic_jax.simulation.propagation import Motion
 from acoustic_jax.simulation.street import Draws, Setting, Street, cos_turns
 
 REACH = 10  # A vehicle is heard this many seconds before and after it passes.
-_ROOM = (6.0, 9.0, 15.0)  # The m of a lane that a vehicle of each category needs.
-_MAX_CHANGE = 0.95  # Of `Motion.change`. At 1 a vehicle would never move again.
+_LANE_SPACE = (6.0, 9.0, 15.0)  # The length of lane, in m, that a vehicle of each category needs.
+_MAX_CHANGE = 0.95  # The limit of `Motion.change`. At 1 a vehicle would never move again.
 
 
 class Fleet(NamedTuple):
     """Vehicles in the order that they pass, with the fields of `traffic.Vehicle`.
 
-    Unused places come last, and have an infinite `time`. `direction` is -1 for `left`.
+    The arrays are padded: unused slots come last, with an infinite `time`. `left` is direction -1.
     """
 
     time: Float[Array, " vehicles"]
@@ -33,24 +33,24 @@ class Fleet(NamedTuple):
 
     @property
     def motion(self) -> Any:
-        """Of their middles along the road, from their own `time`."""
+        """The `Motion` of each vehicle's middle along the road, with time 0 at its own `time`."""
         return Motion(self.direction * self.speed / 3.6, 0, 0, 0, self.change)  # type: ignore[arg-type]
 
     def crossing(self, street: Street) -> Array:
-        """When each is square to the array, which is all that a turned array can tell."""
+        """When each is broadside to the array, in s: the only time that a turned array can tell."""
         return self.time + self.motion.arrival(-self.distance * jnp.tan(jnp.radians(street.yaw)))
 
 
 @functools.partial(jax.jit, static_argnames=("seconds", "max_rate"))
 def draw_fleet(key: Array, setting: Setting, seconds: float, max_rate: float) -> Fleet:
-    """The vehicles that are heard in a clip. No lane has more than `max_rate` a second."""
+    """Draws the vehicles audible in a clip of `seconds`, at most `max_rate` a second per lane."""
     street, span = setting.street, seconds + 2 * REACH
     lanes, directions = jnp.asarray(street.lanes)[:, None], jnp.asarray(street.directions)[:, None]
     draw = Draws(key, 12, (len(lanes), math.ceil(span * max_rate) + 4))
     rates = jnp.clip(setting.rates, 1e-9, max_rate)[:, None]
 
     category = 1 + draw.chance(street.commercial) * (1 + draw.chance(0.5))
-    # Drivers in a crowded lane keep to one speed.
+    # Speeds are log-normal about 0.85 of the limit, and vary less within a crowded lane.
     share = jnp.exp(draw.normal(0.12)[:, :1] + draw.normal(0.2) * (1 - rates).clip(0.4))
     stops = draw.chance(street.stopping)
     pulls_away = draw.chance(0.65)[:, :1]
@@ -59,10 +59,11 @@ def draw_fleet(key: Array, setting: Setting, seconds: float, max_rate: float) ->
     speed = 0.85 * setting.speed_limit * share.clip(0.55, 1.4)
     speed = jnp.where(stops, jnp.minimum(speed, draw.uniform(8, 30)), speed)
 
-    room = jnp.array(_ROOM)[category - 1] / (speed / 3.6)
-    least = jnp.maximum(street.headway, (room + jnp.roll(room, 1, 1)) / 2)
-    free = (1 / rates - least.mean(1, keepdims=True)).clip(0.2) * -jnp.log(draw.uniform())
-    time = jnp.cumsum(free + least, 1) - least[:, :1] - REACH
+    # The time between vehicles is a minimum headway plus an exponentially distributed gap.
+    room = jnp.array(_LANE_SPACE)[category - 1] / (speed / 3.6)
+    min_headway = jnp.maximum(street.headway, (room + jnp.roll(room, 1, 1)) / 2)
+    gap = (1 / rates - min_headway.mean(1, keepdims=True)).clip(0.2) * -jnp.log(draw.uniform())
+    time = jnp.cumsum(gap + min_headway, 1) - min_headway[:, :1] - REACH
     time = jnp.where((time < seconds + REACH) & (directions != 0), time, jnp.inf)
     fleet = (
         time,
@@ -77,15 +78,15 @@ def draw_fleet(key: Array, setting: Setting, seconds: float, max_rate: float) ->
 
 
 class Passers(NamedTuple):
-    """People who walk or cycle past, and whose steps and words come in bursts.
+    """People who walk or cycle past, and whose footsteps and speech come in bursts.
 
     Attributes:
-      present: false for an unused place.
+      present: false for an unused slot.
       time: when each is abreast of the array, in s.
       velocity: along x, in m/s.
       distance: along the ground, in m; negative behind the array.
       power: in dB re 1 pW, during a burst.
-      rhythm: bursts a second.
+      rhythm: the number of bursts a second.
     """
 
     present: Bool[Array, " passers"]
@@ -96,16 +97,17 @@ class Passers(NamedTuple):
     rhythm: Float[Array, " passers"]
 
     def bursts(self, time: Array) -> Array:
-        """The share of `power`, at times in s from each one's own `time`: `[..., passers]`."""
+        """The power envelope, `[..., passers]`, at times in s from each one's own `time`."""
         beat = cos_turns(self.rhythm * time + 0.3 * cos_turns(0.37 * self.rhythm * time))
         return 0.01 + jnp.clip(beat, 0) ** 3
 
 
 @functools.partial(jax.jit, static_argnames=("seconds", "places"))
 def draw_passers(key: Array, setting: Setting, seconds: float, places: int) -> Passers:
+    """Draws the passers-by of a clip of `seconds`, in arrays with `places` slots."""
     draw = Draws(key, 20, (places,))
     speed = jnp.where(draw.chance(0.25), draw.uniform(2, 5), draw.uniform(0.8, 1.8))
-    loudest = draw.uniform(1.5, 6.5)[:, None]  # The octave.
+    loudest = draw.uniform(1.5, 6.5)[:, None]  # The index of the spectrum's peak octave.
     shape = -3.5 * abs(np.arange(len(OCTAVES)) - loudest) + draw.normal(2.5, len(OCTAVES))
     return Passers(
         present=draw.chance(setting.street.passers_by * seconds / 60 / places),

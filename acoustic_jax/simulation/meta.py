@@ -37,17 +37,17 @@ STREET_KEYS = {
     "compression": ("street", "audio-compression", 0, 1),
 }
 DIRECTIONS = {"left": -1, "right": 1}
-LINE = tuple((x, 0.0, 0.0) for x in MICROPHONES)
+LINE = tuple((x, 0.0, 0.0) for x in MICROPHONES)  # The DCASE 2024 Task 10 linear array.
 _MAX_BYTES = 2**20
 _MAX_CHANNELS = 64
-_MAX_OFFSET = 10  # m. Air absorption is that of the path to the array's centre.
+_MAX_OFFSET = 10  # m. Air absorption is computed only for the path to the array's centre.
 _MAX_LANE_DISTANCE = 250  # m
 
-Points = tuple[tuple[float, ...], ...]
+Points = tuple[tuple[float, ...], ...]  # Microphone offsets (x, y, z), in m.
 
 
 def turned(microphones: Points, yaw: float) -> Points:
-    """The offsets of an array that is turned by `yaw` degrees, from +x toward +y."""
+    """Rotates microphone offsets about the vertical by `yaw` degrees, from +x toward +y."""
     cos, sin = np.cos(np.radians(yaw)).item(), np.sin(np.radians(yaw)).item()
     return tuple((x * cos - y * sin, x * sin + y * cos, z) for x, y, z in microphones)
 
@@ -65,10 +65,10 @@ class Meta:
             self.path, self._sections = path, json.loads(text)
         except (ValueError, RecursionError) as error:
             raise UserError(f"{path}: not JSON: {error}") from error
-        self._check_places()
+        self._check_key_sections()
 
-    def _check_places(self) -> None:
-        """A key that is misplaced or misspelt would otherwise leave its default without a word."""
+    def _check_key_sections(self) -> None:
+        """Rejects a misplaced or misspelt key, which would otherwise silently keep its default."""
         places = {key: section for section, key, _, _ in (SITE_KEYS | STREET_KEYS).values()}
         places |= {"microphones": "geometry", "lanes": "geometry"}
         if not isinstance(self._sections, dict):
@@ -89,7 +89,7 @@ class Meta:
         return self._get(section, key) is not None
 
     def number(self, name: str, default: float | None = None) -> float:
-        """One of `SITE_KEYS` or `STREET_KEYS`, which must be there unless it has a default."""
+        """Reads a number named in `SITE_KEYS` or `STREET_KEYS`; required if it has no default."""
         section, key, low, high = (SITE_KEYS | STREET_KEYS)[name]
         if default is not None and not self.has(section, key):
             return default
@@ -102,7 +102,7 @@ class Meta:
         return value
 
     def microphones(self) -> Points:
-        """As they are listed, or else the challenge's."""
+        """Returns the listed offsets in m, before any yaw or scale, or `LINE` if none are."""
         listed = self._get("geometry", "microphones")
         try:
             points = tuple(
@@ -120,7 +120,7 @@ class Meta:
         return points
 
     def places_lanes(self) -> bool:
-        """Whether it says how far away the lanes are."""
+        """Whether the file gives the distance to the lanes."""
         lanes = self._get("geometry", "lanes")
         first = lanes[0] if isinstance(lanes, list) and lanes else None
         return self.has(*SITE_KEYS["distance"][:2]) or (
@@ -128,7 +128,8 @@ class Meta:
         )
 
     def lanes(self) -> tuple[tuple[float, ...], tuple[int, ...]]:
-        """The distance to each lane's centre, and its direction. By default `right` is nearer."""
+        """Returns the distances in m to the lanes' centres, and directions (-1 left, 1 right)."""
+        # By default there are two lanes, and `right` is the nearer.
         listed = (
             self._get("geometry", "lanes") if self.has("geometry", "lanes") else ["right", "left"]
         )

@@ -1,4 +1,4 @@
-"""Sound that the user brings to a simulation: engines, and finished pass-bys."""
+"""Recordings that the user supplies to a simulation: engine sounds and complete pass-bys."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from acoustic_jax.simulation.rendering import Sound
 from acoustic_jax.simulation.sources import Engines
 
 _MAX_PASS_BY_SECONDS = 120
-_SEAM_SECONDS = 0.1
+_CROSSFADE_SECONDS = 0.1  # The length of the crossfade in a looped sound.
 
 
 def _open_folder(top: Path, name: str, rate: int, channels: int, source: Path) -> list[AudioFile]:
@@ -28,18 +28,18 @@ def _open_folder(top: Path, name: str, rate: int, channels: int, source: Path) -
 
 
 def looped(rng: np.random.Generator, sound: np.ndarray, length: int, rate: int) -> np.ndarray:
-    """`length` samples from a random start. The end fades into the start, so it makes no click."""
+    """Returns `length` samples from a random start, looping a short sound with a crossfade."""
     if len(sound) >= length:
         return sound[rng.integers(len(sound) - length + 1) :][:length]
-    seam = min(len(sound) // 2, round(_SEAM_SECONDS * rate))
-    sound, end = np.split(sound.copy(), [len(sound) - seam])
-    angle = np.linspace(0, np.pi / 2, seam)
-    sound[:seam] = sound[:seam] * np.sin(angle) + end * np.cos(angle)
+    overlap = min(len(sound) // 2, round(_CROSSFADE_SECONDS * rate))
+    sound, end = np.split(sound.copy(), [len(sound) - overlap])
+    angle = np.linspace(0, np.pi / 2, overlap)
+    sound[:overlap] = sound[:overlap] * np.sin(angle) + end * np.cos(angle)
     return np.resize(np.roll(sound, rng.integers(len(sound))), length)
 
 
 def read_engines(path: Path) -> Engines:
-    """From a folder or zip file with `car/` and `cv/`, like the organisers' engine-sounds.zip."""
+    """Reads a folder or zip file with `car/` and `cv/`, such as DCASE's engine-sounds.zip."""
     files = {k: _open_folder(as_folder(path), k, SOURCE_RATE, 1, path) for k in ("car", "cv")}
 
     def draw(rng: np.random.Generator, kind: str, length: int) -> np.ndarray:
@@ -52,9 +52,9 @@ def read_engines(path: Path) -> Engines:
 
 
 def open_pass_bys(path: Path, site_name: str, channels: int) -> dict[str, list[AudioFile]]:
-    """Each label's files, from `{car,cv}/{left,right}/` in a folder or zip file.
+    """Opens each label's recordings, from `{car,cv}/{left,right}/` in a folder or zip file.
 
-    The organisers' simulation.zip has those for each site, of which `site_name` is taken.
+    The DCASE organisers' simulation.zip has such folders for each site; `site_name` picks one.
     """
     top = as_folder(path)
     folders = {p.name.casefold(): p for p in sorted(top.iterdir()) if p.is_dir()}
@@ -78,7 +78,10 @@ def open_pass_bys(path: Path, site_name: str, channels: int) -> dict[str, list[A
 
 
 def read_pass_by(file: AudioFile) -> tuple[float, Sound]:
-    """How long after its loudest second's centre a recording's middle is, and its samples."""
+    """Returns an offset in s and the samples, `[channels, time]`, of a recorded pass-by.
+
+    The offset runs from the centre of the loudest second to the middle of the recording.
+    """
     sound = read_audio(file)
     energy = np.cumsum(np.square(sound).sum(0), dtype=float)
     span = min(SAMPLE_RATE, len(energy) - 1)

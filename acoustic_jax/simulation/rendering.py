@@ -1,4 +1,4 @@
-"""From vehicles to the samples that an array records."""
+"""The waveform simulator: renders vehicles as the samples that an array records."""
 
 import dataclasses
 import functools
@@ -21,8 +21,8 @@ from acoustic_jax.simulation.sources import Engines, Source, draw_sources, emit
 from acoustic_jax.simulation.surroundings import compressed, hear_in_street
 from acoustic_jax.simulation.traffic import Vehicle
 
-FULL_SCALE = 20.0  # Pa
-_FADE_SECONDS = 4
+FULL_SCALE = 20.0  # Pa. The pressure at digital full scale.
+_FADE_SECONDS = 4  # A pass-by fades in and out over this long, while the vehicle is far away.
 _PASS_BY_LENGTH = 2 * REACH * SAMPLE_RATE
 
 Sound = Float[np.ndarray, "channels time"]  # In Pa.
@@ -43,7 +43,7 @@ def _add_source(sound: Array, source: Source, medium: Medium, microphones: Array
 
 
 def hear(sources: Iterable[Source], medium: Medium, microphones: np.ndarray, length: int) -> Sound:
-    """The sum of these sources, faded in and out where they are far away."""
+    """Returns `length` samples of the sources' summed pressure, faded in and out at the ends."""
     sound = jnp.zeros((len(microphones), length))
     for source in sources:
         sound = _add_source(sound, source, medium, microphones)
@@ -51,7 +51,7 @@ def hear(sources: Iterable[Source], medium: Medium, microphones: np.ndarray, len
 
 
 def mix(sound: Sound, pass_bys: Iterable[tuple[float, Sound]]) -> Sound:
-    """Adds pass-bys to `sound` in place, each with its middle at a time in s."""
+    """Adds each `(time, pass_by)` to `sound` in place, centred on that time in s; returns it."""
     for time, heard in pass_bys:
         start = round(time * SAMPLE_RATE) - heard.shape[1] // 2
         first, last = np.clip([start, start + heard.shape[1]], 0, sound.shape[1])
@@ -60,7 +60,10 @@ def mix(sound: Sound, pass_bys: Iterable[tuple[float, Sound]]) -> Sound:
 
 
 def digitise(sound: Sound, gains: np.ndarray) -> Int16[np.ndarray, "channels time"]:
-    """Overwrites `sound`. What would clip is turned down as a whole."""
+    """Applies each channel's linear gain and quantises to 16 bits, overwriting `sound`.
+
+    If any sample would clip, the whole sound is scaled down.
+    """
     peak = np.max(gains * np.maximum(sound.max(1), -sound.min(1)))
     sound *= (gains * 32767 / max(FULL_SCALE, peak))[:, None].astype(np.float32)
     return np.rint(sound, out=sound).astype(np.int16)
@@ -68,7 +71,7 @@ def digitise(sound: Sound, gains: np.ndarray) -> Int16[np.ndarray, "channels tim
 
 @dataclasses.dataclass(frozen=True)
 class Simulator:
-    """Renders a site. Its methods' results depend on the generator that they are given alone."""
+    """Renders a site. A method's only source of randomness is the generator that it is given."""
 
     site: Site = dataclasses.field(default_factory=Site)
     conditions: Conditions = dataclasses.field(default_factory=Conditions)
@@ -79,7 +82,7 @@ class Simulator:
         return Medium(*(rng.uniform(*limits) for limits in ranges))
 
     def pass_by(self, rng: np.random.Generator, vehicle: Vehicle, medium: Medium) -> Sound:
-        """One vehicle, from `REACH` seconds before it passes until as long after."""
+        """Renders one vehicle, from `REACH` seconds before it passes until as long after."""
         sources = draw_sources(rng, vehicle, self.conditions, _PASS_BY_LENGTH, self.engines)
         return self._hear(sources, medium)
 
@@ -105,7 +108,7 @@ class Simulator:
     def record(
         self, rng: np.random.Generator, pass_bys: Iterable[tuple[float, Sound]], seconds: float
     ) -> Int16[np.ndarray, "channels time"]:
-        """A clip of these pass-bys, over a background and through microphones of its own."""
+        """Mixes `(time, sound)` pass-bys with a new background, and digitises at random gains."""
         microphones, conditions = self.site.positions, self.conditions
         gains = 10 ** (rng.normal(conditions.gain, conditions.gain_error, len(microphones)) / 20)
         sound = background(rng, microphones, conditions, round(seconds * SAMPLE_RATE))
@@ -117,6 +120,6 @@ class Simulator:
     def render(
         self, rng: np.random.Generator, vehicles: Sequence[Vehicle], seconds: float
     ) -> Int16[np.ndarray, "channels time"]:
-        """A clip in which every vehicle is a new one."""
+        """Renders a clip of `seconds`, synthesising a new sound for each of the vehicles."""
         medium = self.draw_medium(rng)
         return self.record(rng, ((v.time, self.pass_by(rng, v, medium)) for v in vehicles), seconds)

@@ -20,14 +20,14 @@ from acoustic_jax.simulation.meta import (
 )
 from acoustic_jax.simulation.street import LANE_WIDTH, Setting, Street, draw_setting
 
-PEAK_RATE = 1.2  # Of the density: 0.9 for cars, and 0.3 for commercial vehicles.
-_EARS = ((0.115, 0.0, 0.0), (-0.115, 0.0, 0.0))
-_MAX_YAW = 45.0
+PEAK_RATE = 1.2  # Noon's traffic over the site's density: 0.9 for cars, 0.3 for commercial ones.
+_EARS = ((0.115, 0.0, 0.0), (-0.115, 0.0, 0.0))  # Offsets in m, on either side of a head.
+_MAX_YAW = 45.0  # Degrees. The counter refuses an array that is turned much further from the road.
 _FACADE_SETBACK = 5.0  # m from the last lane's centre, unless a meta.json says otherwise.
 
 
 def _read_street(meta: Meta) -> Street | None:
-    """None if the file has only the challenge's keys and the microphones."""
+    """Returns None for a plain road: a file with only `SITE_KEYS` and perhaps microphones."""
     given = {name: meta.number(name) for name, key in STREET_KEYS.items() if meta.has(*key[:2])}
     if not given and not meta.has("geometry", "lanes"):
         return None
@@ -40,10 +40,10 @@ def _read_street(meta: Meta) -> Street | None:
 
 @dataclasses.dataclass(frozen=True)
 class Site:
-    """A `meta.json`, in m, km/h and vehicles an hour in both directions together.
+    """The contents of a `meta.json`, in m, km/h and vehicles an hour in both directions together.
 
-    `microphones` are offsets from the array's place: along the road, toward it, and up. Without a
-    `street`, it is the challenge's plain road of two lanes.
+    `microphones` are offsets from the array's position: along the road, toward it, and up. Without
+    a `street`, the site is the plain two-lane road of DCASE 2024 Task 10.
     """
 
     array_height: float = 2.7
@@ -51,26 +51,26 @@ class Site:
     speed_limit: float = 100.0
     density: float = 1000.0
     microphones: Points = LINE
-    # Left out of the `repr`, whose hash runs on plain roads have stored.
+    # Left out of the `repr`, because saved runs on plain roads store a hash of that `repr`.
     street: Street | None = dataclasses.field(default=None, repr=False)
 
     @property
     def positions(self) -> np.ndarray:
-        """Where the microphones really are."""
+        """The microphones' true positions, `[channels, 3]` in m, after scale, yaw and height."""
         offsets = np.array(self.microphones)
         if self.street:
             offsets = self.street.scale * np.array(turned(self.microphones, self.street.yaw))
         return np.add(offsets, [0, 0, self.array_height]).astype(np.float32)
 
     def setting(self, rate: float = 0.0) -> Setting:
-        """Its street, whose lanes share this many vehicles a second."""
+        """Returns the street's `Setting`, with `rate` vehicles a second shared among its lanes."""
         assert self.street
         rates = np.full(len(self.street.lanes), rate / len(self.street.lanes))
         return Setting(self.street, self.array_height, self.speed_limit, rates)
 
     @classmethod
     def draw(cls, seed: int, urban: bool) -> "Site":
-        """One of the streets that the general counter is trained on."""
+        """Draws a site from the general counter's training streets, built up if `urban`."""
         setting = jax.jit(draw_setting)(jax.random.key(seed), urban)
         street, height, limit, rates = jax.tree.map(
             lambda x: np.asarray(x, float).round(6).tolist(), setting
@@ -79,7 +79,7 @@ class Site:
         street = street._replace(
             lanes=tuple(street.lanes[:used]), directions=tuple(map(int, street.directions[:used]))
         )
-        # Its meta.json states the yaw, and a counter refuses an array that it knows to face away.
+        # The yaw is written to meta.json, where the counter would refuse a large one.
         street = street._replace(yaw=max(-_MAX_YAW, min(street.yaw, _MAX_YAW)))
         distance, density = street.lanes[0] - LANE_WIDTH / 2, sum(rates) * 3600 / PEAK_RATE
         return cls(height, distance, limit, density, _EARS if street.head else LINE, street)
@@ -111,21 +111,21 @@ class Site:
 
 @dataclasses.dataclass(frozen=True)
 class Conditions:
-    """Levels are in dB, and a pair is a range from which each clip or vehicle draws evenly.
+    """Levels are in dB. A pair is a range from which each clip or vehicle draws uniformly.
 
     Attributes:
       surface: the road's correction to rolling noise, in each octave from 63 Hz to 8 kHz.
-      variety: scales how far vehicles stray from their category's level and spectrum.
-      speed_change: the deviation of `Motion.change`.
-      tonal_share: of the engine's power up to the 500 Hz octave, the part in its orders.
+      variety: scales the vehicles' random deviations from their category's level and spectrum.
+      speed_change: the standard deviation of `Motion.change`.
+      tonal_share: the share of the engine's power, up to the 500 Hz octave, in engine orders.
       temperature: in degrees Celsius.
       humidity: in percent.
-      reflection: the ground's coefficient.
+      reflection: the ground's pressure reflection coefficient.
       ambient: the level of diffuse noise.
       stationary: the level of a humming machine at a fixed bearing, in half of the clips.
       wind: the level of gusts at each microphone, in half of the clips.
-      gain: of the recorder.
-      gain_error: the deviation of each microphone's gain.
+      gain: the recorder's gain.
+      gain_error: the standard deviation of each microphone's gain.
     """
 
     surface: tuple[float, ...] = (0.0,) * 8

@@ -22,22 +22,22 @@ from acoustic_jax.simulation.recordings import looped
 RATE = 44_100
 SECONDS = 10
 _FRAME = RATE // 100  # Levels are measured in, and events start and end on, frames of 10 ms.
-_RANGE_DB = 25  # A frame sounds if it is within this of a clip's loudest.
+_RANGE_DB = 25  # A frame is active if it is within this many dB of the clip's loudest.
 _PAUSE_FRAMES = 100  # A longer pause ends a sound.
-_LEAST_FRAMES = 10
-_MAX_SOURCE_SECONDS = 60  # Of a longer source clip, only the start is used.
+_MIN_SOUND_FRAMES = 10  # A shorter sound is discarded.
+_MAX_SOURCE_SECONDS = 60  # Only this much of the start of a source clip is used.
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """Pairs are ranges to draw from evenly.
+    """How soundscapes are mixed. A pair is a range to draw from uniformly.
 
     Attributes:
-      backgrounds: the labels whose clips go behind the events.
+      backgrounds: the labels whose clips serve as backgrounds.
       snr: an event's mean square over the background's, in dB.
-      events: the chances of 0, 1, 2, ... events in a clip, each of another class.
-      longest: in s. A longer sound is cut to that.
-      level: of the background, in dB of full scale.
+      events: the probabilities of 0, 1, 2, ... events in a clip, each of a different class.
+      longest: an event's maximum duration, in s. A longer sound is truncated.
+      level: the background's RMS level, in dB re full scale.
     """
 
     backgrounds: tuple[str, ...]
@@ -48,7 +48,7 @@ class Recipe:
 
 
 class _Source(NamedTuple):
-    """A clip, and each of its sounds' first frame and the one after its last."""
+    """A source clip, with the `[start, stop)` frames of each sound in it."""
 
     name: str
     file: AudioFile
@@ -61,11 +61,11 @@ def _find_sounds(name: str, file: AudioFile) -> _Source:
     loud = np.flatnonzero(power > max(1e-10, power.max(initial=0) * 10 ** (-_RANGE_DB / 10)))
     runs = np.split(loud, np.flatnonzero(np.diff(loud) > _PAUSE_FRAMES) + 1)
     spans = [[int(run[0]), int(run[-1]) + 1] for run in runs if len(run)]
-    return _Source(name, file, [[a, b] for a, b in spans if b - a >= _LEAST_FRAMES])
+    return _Source(name, file, [[a, b] for a, b in spans if b - a >= _MIN_SOUND_FRAMES])
 
 
 def _sources(corpus: Corpus, sizes: Mapping[str, int]) -> dict[str, dict[str, list[_Source]]]:
-    """By split and label. With folds, the last is for testing and the one before for validation."""
+    """Finds the sounds by split and label. Of any folds, the last two are validation and test."""
     if wrong := [clip.name for clip in corpus.clips if sum(clip.target) != 1]:
         raise UserError(
             f"{corpus.root}: each clip needs exactly one label, but not {listing(wrong)}"
@@ -81,7 +81,8 @@ def _sources(corpus: Corpus, sizes: Mapping[str, int]) -> dict[str, dict[str, li
         files = open_all([corpus.root / clip.name for clip in clips], RATE, 1)
         pairs = zip((clip.name for clip in clips), files, strict=True)
         for clip, source in zip(clips, map_files(lambda x: _find_sounds(*x), pairs), strict=True):
-            found[split][corpus.classes[clip.target.index(1)]] += [source] * bool(source.sounds)
+            if source.sounds:
+                found[split][corpus.classes[clip.target.index(1)]].append(source)
         if lacking := [label for label, sources in found[split].items() if not sources]:
             raise UserError(
                 f"{corpus.root}: the {split} split has no sound of {listing(lacking)}; "
@@ -98,7 +99,7 @@ def _at_level(sound: np.ndarray, level: float) -> np.ndarray:
 def _mix(
     rng: np.random.Generator, recipe: Recipe, sources: Mapping[str, Sequence[_Source]]
 ) -> tuple[np.ndarray, list[Event], list[tuple[str, str, str]]]:
-    """A clip, its events, and for each source its label, name and signal-to-noise ratio."""
+    """Returns a clip, its events, and each source's label, name and signal-to-noise ratio."""
 
     def pick(label: str) -> _Source:
         return sources[label][int(rng.integers(len(sources[label])))]
@@ -111,8 +112,8 @@ def _mix(
         recipe.backgrounds[rng.integers(len(recipe.backgrounds))],
     )
     source = pick(label)
-    behind = read(source, source.sounds[0][0], source.sounds[-1][1])
-    sound = _at_level(looped(rng, behind, SECONDS * RATE, RATE), level)
+    background = read(source, source.sounds[0][0], source.sounds[-1][1])
+    sound = _at_level(looped(rng, background, SECONDS * RATE, RATE), level)
     events, used = [], [(label, source.name, "")]
     labels = [label for label in sources if label not in recipe.backgrounds]
     for index in rng.permutation(len(labels))[: rng.choice(len(recipe.events), p=recipe.events)]:
@@ -133,7 +134,10 @@ def _mix(
 def write_soundscapes(
     out: Path, root: Path, recipe: Recipe, sizes: Mapping[str, int], seed: int
 ) -> None:
-    """Writes `sizes[split]` clips, each from the seed, its number and its split's sources."""
+    """Mixes `sizes[split]` clips from the labelled corpus at `root`, and writes them to `out`.
+
+    Each clip depends only on the seed, its number and the source clips of its own split.
+    """
     check_unused(out)
     if not -60 <= recipe.snr[0] <= recipe.snr[1] <= 60:
         raise UserError(

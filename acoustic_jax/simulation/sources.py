@@ -27,12 +27,12 @@ from acoustic_jax.simulation.propagation import Motion
 from acoustic_jax.simulation.site import Conditions
 from acoustic_jax.simulation.traffic import Vehicle
 
-_LOW = 0.01  # m
-MAIN_SHARE = 0.8  # Of rolling noise at the axles, and of propulsion noise at the engine.
-_TONAL = emission.OCTAVES <= 500
+_AXLE_HEIGHT = 0.01  # m. The height of the axles' sources above the road.
+MAIN_SHARE = 0.8  # The share of rolling noise at the axles, and of propulsion noise at the engine.
+_TONAL = emission.OCTAVES <= 500  # The octaves that hold engine orders.
 _CYCLE = 4096  # Samples in the table of an engine's cycle, which is two revolutions.
 
-# From a generator, "car" or "cv", and a length: that much of an engine's sound, at `SOURCE_RATE`.
+# Takes a generator, "car" or "cv", and a length; returns that many samples at `SOURCE_RATE`.
 Engines = Callable[[np.random.Generator, str, int], Float[np.ndarray, " time"]]
 
 
@@ -44,7 +44,7 @@ class _Build(NamedTuple):
     rpm: tuple[float, float]
 
 
-BUILDS = {
+BUILDS = {  # By CNOSSOS-EU category. Lengths are in m; each vehicle draws from the tuples.
     1: _Build(0.30, (2,), (2.4, 3.1), (3, 4, 4, 6), (1500, 3000)),
     2: _Build(0.75, (2,), (3.5, 5.5), (4, 6), (1300, 2400)),
     3: _Build(0.75, (3, 4, 5), (6, 13), (6, 8), (1000, 1700)),
@@ -52,15 +52,16 @@ BUILDS = {
 
 
 class Source(NamedTuple):
-    """Noise of `emission.log_densities`, and perhaps an engine's sound at `SOURCE_RATE`, at 1 m."""
+    """A moving source of noise (see `emission.log_densities`) and an optional engine waveform."""
 
     motion: Motion
     seed: int
     log_densities: Float[np.ndarray, "frames octaves"]
-    engine: Float[Array, " time"] | None = None
+    engine: Float[Array, " time"] | None = None  # In Pa at 1 m, at `SOURCE_RATE`.
 
 
 def emit(source: Source) -> Complex[Array, "frames bins"]:
+    """Returns the STFT at `SOURCE_RATE` of the source's free-field pressure at 1 m, in Pa."""
     level = project(jnp.asarray(source.log_densities), emission.INTERPOLATION)
     noise = white(random_bits(source.seed, level.shape)) * (jnp.exp(level / 2) * emission.AUDIBLE)
     return noise if source.engine is None else noise + analyse(source.engine, SOURCE_HOP)
@@ -78,7 +79,7 @@ def _run_engine(cycle: Array, hertz: float, motion: Motion, length: int) -> Arra
 def _engine_cycle(
     rng: np.random.Generator, cylinders: int, hertz: float, squares: Float[np.ndarray, " octaves"]
 ) -> np.ndarray:
-    """Orders that have these powers by octave. Multiples of the firing rate stand out."""
+    """One cycle of engine orders with these octave powers. Firing-rate harmonics dominate."""
     orders = np.arange(_CYCLE // 2 + 1)
     weights = np.where(orders % cylinders, 0.01, 1) * rng.lognormal(0, 1, len(orders))
     octave = np.round(np.log2(np.maximum(orders * hertz, 1) / emission.OCTAVES[0]))
@@ -95,18 +96,22 @@ def draw_sources(
     length: int,
     engines: Engines | None = None,
 ) -> list[Source]:
-    """The sources of a vehicle that passes at the middle of `length` samples."""
+    """Draws the sources of a vehicle that passes at the middle of `length` samples.
+
+    There is one for each axle, and then the engine's. `engines` replaces the synthetic engine
+    orders with recordings.
+    """
     build, sign = BUILDS[vehicle.category], -1 if vehicle.direction == "left" else 1
     change = float(np.clip(rng.normal(0, conditions.speed_change), -0.25, 0.25))
     change = change if vehicle.change is None else vehicle.change
-    middle = Motion(sign * vehicle.speed / 3.6, 0.0, vehicle.distance, _LOW, change)
+    middle = Motion(sign * vehicle.speed / 3.6, 0.0, vehicle.distance, _AXLE_HEIGHT, change)
     powers = emission.sound_power(
         vehicle.category, vehicle.speed * middle.pace(frame_times(length))
     )
     # One offset for the vehicle; then a level, a tilt and a ripple for each kind of noise.
-    strays = rng.normal(0, 1.5) + rng.normal(0, 1.5, (2, 1)) + rng.normal(0, 1.5, (2, 8))
-    strays += rng.normal(0, 0.5, (2, 1)) * (np.arange(8) - 4)
-    offsets = conditions.variety * strays + [conditions.surface, np.zeros(8)]
+    deviations = rng.normal(0, 1.5) + rng.normal(0, 1.5, (2, 1)) + rng.normal(0, 1.5, (2, 8))
+    deviations += rng.normal(0, 0.5, (2, 1)) * (np.arange(8) - 4)
+    offsets = conditions.variety * deviations + [conditions.surface, np.zeros(8)]
     rolling, propulsion = emission.square_pressure(np.array(powers) + offsets[:, None])
 
     places = sign * rng.uniform(*build.wheelbase) * np.linspace(0.5, -0.5, rng.choice(build.axles))
@@ -122,7 +127,7 @@ def draw_sources(
         sound = engines(rng, vehicle.label.split("_")[0], samples)
         engine = jnp.asarray(sound * np.sqrt(squares.sum() / max(np.mean(sound**2), 1e-20)))
     else:
-        hertz = rng.uniform(*build.rpm) / 120
+        hertz = rng.uniform(*build.rpm) / 120  # Cycles a second, at two revolutions each.
         cycle = _engine_cycle(rng, int(rng.choice(build.cylinders)), hertz, squares)
         engine = _run_engine(cycle, hertz, motion, samples)
     noise = emission.log_densities((1 - MAIN_SHARE) * rolling + (1 - share) * high)

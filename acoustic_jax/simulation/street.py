@@ -1,4 +1,4 @@
-"""A street, defined once for the simulator of sound and for the simulator of features.
+"""The model of a street, which the waveform simulator and the feature simulator share.
 
 x runs along the road, y across it from the array, and z up, in m. Everything here can be traced by
 JAX, so that a new street can be drawn for each clip inside one compiled function.
@@ -13,19 +13,19 @@ from jaxtyping import Array, Float
 
 LANE_WIDTH = 3.5  # m
 MAX_LANES = 6
-_REVERBERATION_REACH = 25.0  # m. A source that is this far away excites half as much of it.
-_ECHO_SECONDS = 0.96  # Of reverberation that are kept.
-_OBSTACLE_DB = 14.0  # What a parked car or a corner takes from the direct sound at 1 kHz.
+_REVERBERATION_REACH = 25.0  # m. A source this far away excites half the reverberant power.
+_TAIL_SECONDS = 0.96  # The reverberant tail is truncated to this length.
+_OBSTACLE_DB = 14.0  # The attenuation of the direct sound by a parked car or a corner, at 1 kHz.
 _HEAD_CORNER = 1.1  # The spacing in wavelengths above which a head's delay is Woodworth's.
-_HEAD_LOW_DELAY = 1.2  # A head's delay at low frequencies, over that in free air.
+_HEAD_LOW_DELAY = 1.2  # The interaural delay at low frequencies, relative to that in free air.
 
 
 class Street(NamedTuple):
-    """What a `meta.json` can add to a plain two-lane road. The defaults add nothing.
+    """What a `meta.json` can add to a plain two-lane road, in m. The defaults add nothing.
 
     Attributes:
       lanes: the distance along the ground from the array to each lane's centre.
-      directions: of each lane, -1 for `left` (toward -x), 1 for `right`, and 0 if it is unused.
+      directions: for each lane, -1 for `left` (toward -x), 1 for `right`, and 0 if it is unused.
       headway: the least time between two vehicles in a lane, in s.
       stopping: the share of vehicles that pull away from a stop, or brake to one, near the array.
       commercial: the share of commercial vehicles.
@@ -37,10 +37,10 @@ class Street(NamedTuple):
       wall: the distance to a wall behind the array.
       wall_reflection: the share of the power that it reflects.
       reverberation: the diffuse power that a near source excites, over its direct power at 1 m.
-      reverberation_time: in which that decays by 60 dB, in s.
+      reverberation_time: the time in s in which that power decays by 60 dB.
       occlusion: about the share of the view that parked cars and corners hide.
-      layout: any number; it places those obstacles.
-      passers_by: people and bicycles a minute.
+      layout: any number; it acts as a seed for the positions of those obstacles.
+      passers_by: the number of pedestrians and cyclists a minute.
       compression: the level of a lossy codec, from 0 for none to 1.
     """
 
@@ -64,7 +64,7 @@ class Street(NamedTuple):
     compression: Any = 0.0
 
     def images(self, y: Any) -> list[tuple[Any, Any]]:
-        """A source's mirror images in the facade and the wall: their y, and share of its power."""
+        """The image sources of a source at `y`, in the facade and the wall, as (y, power gain)."""
         return [
             (2 * self.facade - y, self.facade_reflection),
             (-2 * self.wall - y, self.wall_reflection),
@@ -75,38 +75,39 @@ class Street(NamedTuple):
         return self.reverberation / (1 + (x**2 + y**2) / _REVERBERATION_REACH**2)
 
     def echo(self, power: Float[Array, "frames bands"], step: float) -> Array:
-        """Spreads the power of each frame, of `step` seconds, over the frames after it."""
-        delays = np.arange(round(_ECHO_SECONDS / step))
+        """Convolves the power, in frames of `step` s, with an exponential reverberant decay."""
+        delays = np.arange(round(_TAIL_SECONDS / step))
         weights = 10 ** (-6 * step * delays / self.reverberation_time)
         padded = jnp.pad(power, [(len(delays), 0), (0, 0)], "edge")
         echoes = (weights[k] * padded[len(delays) - k :][: len(power)] for k in delays)
         return sum(echoes) / weights.sum()
 
     def hidden(self, x: Any, y: Any) -> Array:
-        """From 0 to 1: how far obstacles hide a source at (x, y) from the array."""
+        """The degree, from 0 to 1, to which obstacles occlude a source at (x, y)."""
         cosine = x * jax.lax.rsqrt(x**2 + y**2)
         pattern = 0.6 * cos_turns(0.45 * cosine + self.layout)
         pattern += 0.4 * cos_turns(1.3 * cosine + 7.3 * self.layout)
         return jnp.clip(4 * (pattern - 1 + 1.6 * self.occlusion), 0, 1)
 
     def cosine(self, x: Any, y: Any, distance: Any) -> Array:
-        """Of the angle between the array's own x axis and a source at (x, y)."""
+        """The cosine of the angle from the array's axis to a source at (x, y), `distance` away."""
         yaw = jnp.radians(self.yaw)
         return (x * jnp.cos(yaw) + y * jnp.sin(yaw)) / distance
 
     def head_delay(self, cosine: Any, wavelengths: Any) -> Array:
         """What the head adds to `cosine` in the phase `2 pi wavelengths cosine` between the ears.
 
-        High frequencies creep round it (Woodworth's formula), and low ones take longer still.
+        `wavelengths` is the ears' spacing in wavelengths. High frequencies diffract round the head
+        (Woodworth's formula), and low ones are delayed more.
         """
-        angle = cosine * (1 + cosine**2 * (0.12 + 0.4 * cosine**4))  # Near the arcsine.
+        angle = cosine * (1 + cosine**2 * (0.12 + 0.4 * cosine**4))  # Approximates the arcsine.
         creeping = (angle + cosine) / (np.pi / 2 + 1)
         low = 1 / (1 + (wavelengths / _HEAD_CORNER) ** 4)
         return self.head * (creeping - cosine + low * (_HEAD_LOW_DELAY * cosine - creeping))
 
 
 def obstacle_gain(hertz: Any) -> Any:
-    """The share of the power that passes an obstacle; low frequencies bend round it."""
+    """The share of the power that passes an obstacle; low frequencies diffract round it."""
     return 1 / (1 + (10 ** (_OBSTACLE_DB / 10) - 1) * (hertz / 1000) ** 0.7)
 
 
@@ -117,7 +118,11 @@ def cos_turns(turns: Any) -> Array:
 
 
 class Draws:
-    """Hands out the numbers of one random draw, since each draw costs much compile time."""
+    """Serves random numbers from one JAX draw, since each separate draw adds much compile time.
+
+    It holds `number` arrays of `shape`. Each call uses the next one, or the next `size` of them as
+    a last axis, so the order of the calls determines the results.
+    """
 
     def __init__(self, key: Array, number: int, shape: tuple[int, ...] = ()) -> None:
         numbers = jax.random.uniform(key, (number, *shape), minval=1e-6, maxval=1 - 1e-6)
@@ -130,7 +135,6 @@ class Draws:
         return numbers[start] if size is None else jnp.moveaxis(numbers[start : self._used], 0, -1)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: int | None = None) -> Array:
-        """With a `size`, that is the last axis."""
         return low + (high - low) * self._take(self._uniform, size)
 
     def log_uniform(self, low: float, high: float, size: int | None = None) -> Array:
@@ -148,9 +152,9 @@ class Setting(NamedTuple):
 
     Attributes:
       street: see `Street`.
-      height: of the array, in m.
+      height: the array's height, in m.
       speed_limit: in km/h.
-      rates: the vehicles a second in each lane.
+      rates: the mean number of vehicles a second in each lane.
     """
 
     street: Street
@@ -160,7 +164,7 @@ class Setting(NamedTuple):
 
 
 def draw_setting(key: Array, urban: Any) -> Setting:
-    """A random street: a built-up one, crowded and reverberant, or else an open road."""
+    """Draws a street: built up, crowded and reverberant if `urban`, and otherwise an open road."""
     draw, lane = Draws(key, 64), np.arange(MAX_LANES)
 
     def either(built_up: Any, open_road: Any) -> Array:
@@ -176,7 +180,7 @@ def draw_setting(key: Array, urban: Any) -> Setting:
     lanes += draw.uniform(2.9, 3.8) * lane + median * (lane >= near)
     rates = either(draw.log_uniform(0.04, 0.42), draw.log_uniform(0.02, 0.36))
     rates = jnp.minimum(rates * jnp.exp(draw.normal(0.4, MAX_LANES)), 0.5) * (lane < number)
-    rates *= jnp.minimum(1, 1.4 / rates.sum())
+    rates *= jnp.minimum(1, 1.4 / rates.sum())  # At most 84 vehicles a minute in all.
     middle = (lanes[0] + lanes[number - 1]) / 2
     walled = either(0.8, 0.25)
     street = Street(

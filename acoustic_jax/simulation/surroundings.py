@@ -26,17 +26,17 @@ from acoustic_jax.simulation.propagation import Medium, propagate
 from acoustic_jax.simulation.sources import Source, emit
 from acoustic_jax.simulation.street import Street, obstacle_gain
 
-_SHADOW_DB = 12.0  # Between the ears, at the highest frequencies, for a source to one side.
+_SHADOW_DB = 12.0  # The interaural level difference at high frequencies, for a source to one side.
 
 
 def _along_array(street: Street, microphones: Array) -> Array:
-    """Each microphone's place on the array's own x axis, from its centre."""
+    """Each microphone's coordinate on the array's own x axis, in m from its centre."""
     offsets = microphones - microphones.mean(0)
     return street.cosine(offsets[:, 0], offsets[:, 1], 1.0)
 
 
-def _round_head(street: Street, places: Array, cosine: Array) -> Complex[Array, "channels t f"]:
-    """The extra delay and the shadow at each microphone."""
+def _head_response(street: Street, places: Array, cosine: Array) -> Complex[Array, "channels t f"]:
+    """The head's transfer function at each microphone: its extra delay and its shadow."""
     span = jnp.ptp(places) + 1e-9
     wavelengths, sides = HERTZ * span / SPEED_OF_SOUND, (places / span)[:, None, None]
     turns = sides * wavelengths * street.head_delay(cosine, wavelengths)
@@ -45,10 +45,10 @@ def _round_head(street: Street, places: Array, cosine: Array) -> Complex[Array, 
 
 
 @functools.partial(jax.jit, static_argnames=("length", "image"))
-def _arrive(
+def _render_path(
     source: Source, street: Street, medium: Medium, microphones: Array, length: int, image: Any
 ) -> tuple[Array, Array]:
-    """By the direct path, or by one of `street.images`: the sound, and the reverberant power."""
+    """Returns the sound by one path (direct if `image` is None), and the reverberant power."""
     motion, spectra = source.motion, emit(source)
     x = motion.x + motion.velocity * motion.progress(frame_times(length))[:, None]
     diffuse = abs(spectra) ** 2 * street.diffuse(x, motion.y)
@@ -58,7 +58,7 @@ def _arrive(
         y, gain = street.images(motion.y)[image]
         motion = motion._replace(y=y)
     distance = jnp.sqrt(x**2 + motion.y**2 + microphones[:, 2].mean() ** 2)
-    ears = _round_head(
+    ears = _head_response(
         street, _along_array(street, microphones), street.cosine(x, motion.y, distance)
     )
 
@@ -72,7 +72,7 @@ def _arrive(
 def _reverberate(
     power: Float[Array, "frames bins"], street: Street, microphones: Array, seed: int, length: int
 ) -> Array:
-    """Diffuse noise that follows this power of each bin, and dies away after it."""
+    """Synthesises diffuse noise whose power is `power` convolved with the reverberant decay."""
     hertz, places = HERTZ[: HOP + 1, None, None], _along_array(street, microphones)
     wavelengths = hertz * jnp.ptp(places) / SPEED_OF_SOUND
     apart = jnp.linalg.norm(microphones[:, None] - microphones, axis=-1)
@@ -87,13 +87,13 @@ def _reverberate(
 def hear_in_street(
     sources: Sequence[Source], street: Street, medium: Medium, microphones: np.ndarray, length: int
 ) -> Float[Array, "channels length"]:
-    """The pressure that these sources make at each microphone, by all of their paths."""
+    """Returns the pressure in Pa at each microphone: direct, reflected and reverberant."""
     walls = [index for index, (_, share) in enumerate(street.images(0.0)) if share]
     sound, power = jnp.zeros((len(microphones), length)), jnp.zeros(())
     for source in sources:
-        direct, diffuse = _arrive(source, street, medium, microphones, length, None)
+        direct, diffuse = _render_path(source, street, medium, microphones, length, None)
         sound += direct + sum(
-            _arrive(source, street, medium, microphones, length, k)[0] for k in walls
+            _render_path(source, street, medium, microphones, length, k)[0] for k in walls
         )
         power += diffuse
     if street.reverberation:
@@ -102,12 +102,13 @@ def hear_in_street(
 
 
 def compressed(samples: Int16[np.ndarray, "channels time"], level: float) -> np.ndarray:
-    """After Ogg Vorbis has coded them, at a compression level from 0 to 1."""
+    """Encodes and decodes the samples with Ogg Vorbis, at a compression level from 0 to 1."""
     options = {"format": "OGG", "compression_level": level}
     with soundfile.SoundFile(
         file := io.BytesIO(), "w", SAMPLE_RATE, len(samples), **options
     ) as ogg:
-        for start in range(0, samples.shape[1], SAMPLE_RATE):  # A long write overflows its stack.
+        # One long write would overflow the encoder's stack.
+        for start in range(0, samples.shape[1], SAMPLE_RATE):
             ogg.write(samples[:, start : start + SAMPLE_RATE].T)
     file.seek(0)
     return (soundfile.read(file, always_2d=True)[0].T * 32768).clip(-32768, 32767).astype(np.int16)

@@ -16,13 +16,13 @@ from acoustic_jax.simulation.traffic import count, draw_traffic
 
 _INDEX = ["dow", "hour", "minute", *LABELS, "path", "split"]
 _VEHICLES = ["path", "time", "label", "category", "direction", "speed", "distance", "counted"]
-_FLAC_CHANNELS = 8
+_FLAC_CHANNELS = 8  # The most that FLAC holds; larger arrays are written as WAV.
 
 
 def write_site(
     out: Path, simulator: Simulator, sizes: Mapping[str, int], seed: int, seconds: float = 60
 ) -> None:
-    """Writes `sizes[split]` clips for each split, each drawn from the seed and its number alone."""
+    """Writes a site of `sizes[split]` clips to `out`, each drawn from the seed and its number."""
     check_unused(out)
     flac = len(simulator.site.microphones) <= _FLAC_CHANNELS
     suffix, options = ("flac", {"compression_level": 0.25}) if flac else ("wav", {})
