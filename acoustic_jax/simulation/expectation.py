@@ -1,8 +1,8 @@
 """The feature simulator: a scene's features from their expected values, with no waveform.
 
-Sources are uncorrelated, so the coherence is the sum of each source's power times `exp(2 pi j k
-u)`, over the total power. k is the microphone spacing in wavelengths, u is the cosine of the
-bearing, and a cell is an interval of k (see `features.coherence`). Added noise models the
+Sources are uncorrelated, so the coherence is the sum of each source's power times
+`exp(2 pi j k u)`, over the total power. k is the microphone spacing in wavelengths, u is the cosine
+of the bearing, and a cell is an interval of k (see `features.coherence`). Added noise models the
 estimation error of averaging few frequency bins.
 """
 
