@@ -11,18 +11,19 @@ _noted: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("fault
 
 
 class UserError(ValueError):
-    """Bad input. Each of its `args` is one fault, and names the file or key, and the cause."""
+    """Bad input. Each of its `args` is one message, naming the file or key and the cause."""
 
     def __str__(self) -> str:
         return self.describe(50)
 
     def describe(self, limit: int) -> str:
+        """Returns the first `limit` messages, one to a line."""
         heading = f"{len(self.args)} faults:\n  " if len(self.args) > 1 else ""
         return heading + listing(self.args, limit, "\n  ")
 
 
 class Interrupted(KeyboardInterrupt):
-    """Training has stopped, and saved, for the signal whose number is the argument."""
+    """Training was stopped by a signal, and has saved. The argument is the signal's number."""
 
 
 def exit_status(error: BaseException) -> int:
@@ -32,7 +33,7 @@ def exit_status(error: BaseException) -> int:
 
 
 def fault(*messages: str) -> None:
-    """Raises a `UserError` or, inside `all_faults`, notes it and returns."""
+    """Raises the messages, if any, as a `UserError`; inside `all_faults`, only collects them."""
     if (noted := _noted.get()) is not None:
         noted += messages
     elif messages:
@@ -41,7 +42,7 @@ def fault(*messages: str) -> None:
 
 @contextlib.contextmanager
 def carrying_on() -> Iterator[None]:
-    """Makes a `UserError` that ends the block a `fault`."""
+    """Passes the block's `UserError` to `fault`, so that inside `all_faults` work continues."""
     try:
         yield
     except UserError as error:
@@ -50,7 +51,7 @@ def carrying_on() -> Iterator[None]:
 
 @contextlib.contextmanager
 def all_faults() -> Iterator[list[str]]:
-    """Yields the list of the block's faults, and raises them together at its end."""
+    """Collects the block's `fault` messages in the list it yields, and raises them at the end."""
     noted: list[str] = []
     token = _noted.set(noted)
     try:
@@ -64,7 +65,10 @@ def all_faults() -> Iterator[list[str]]:
 
 @contextlib.contextmanager
 def named_failure(what: str) -> Iterator[None]:
-    """For libraries that report a full disk or an unreadable file by an exception of any kind."""
+    """Turns any exception into a `UserError` whose message starts with `what`.
+
+    Some libraries report a full disk or an unreadable file by an exception of any type.
+    """
     try:
         yield
     except UserError:
@@ -83,7 +87,7 @@ def listing(items: Iterable[object], limit: int = 10, separator: str = ", ") -> 
 
 
 def choose[T](options: Mapping[str, T], name: str, what: str) -> T:
-    """Looks `name` up, or says which names `what` may take."""
+    """Returns `options[name]`, or raises an error that lists the valid names for `what`."""
     if name not in options:
         raise UserError(f"{what} is {name!r}; expected one of: {', '.join(options)}")
     return options[name]

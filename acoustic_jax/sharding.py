@@ -11,14 +11,14 @@ AXIS = "batch"
 
 
 def make_mesh(devices: Sequence[Any] | None = None) -> Mesh:
-    """A mesh of all devices, or of those given, with each process's side by side."""
+    """Returns a mesh of the given devices, or of all, ordered by the process that owns them."""
     devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
     # Explicit axes, the default, would need an annotation on every dropout mask and sort.
     return Mesh(np.array(devices), (AXIS,), (AxisType.Auto,))
 
 
 def own_devices(mesh: Mesh) -> range:
-    """This process's places in the mesh."""
+    """Returns the indices in the mesh of this process's devices."""
     first = list(mesh.devices).index(mesh.local_devices[0])
     return range(first, first + len(mesh.local_devices))
 
@@ -32,7 +32,10 @@ def by_batch(mesh: Mesh) -> NamedSharding:
 
 
 def place(tree: Any, sharding: NamedSharding, rows: int | None = None) -> Any:
-    """Puts arrays on the mesh. Of one that is split into `rows`, this process's own are enough."""
+    """Puts a tree of arrays on the mesh.
+
+    `rows` is the global size of a sharded first axis. With it, each process may pass only its rows.
+    """
 
     def put(x: np.ndarray | jax.Array) -> jax.Array:
         if isinstance(x, jax.Array) and rows is not None:  # A batch that was made on the mesh.
@@ -44,7 +47,7 @@ def place(tree: Any, sharding: NamedSharding, rows: int | None = None) -> Any:
 
 
 def everywhere(x: jax.Array) -> jax.Array:
-    """Inside a jitted step: gives every process all of an array."""
+    """Replicates an array inside a jitted step, so that every process can read all of it."""
     if jax.sharding.get_abstract_mesh().empty:
         return x
     return jax.lax.with_sharding_constraint(x, PartitionSpec())
@@ -53,8 +56,8 @@ def everywhere(x: jax.Array) -> jax.Array:
 def per_device(function: Callable[..., Any], shared: int = 0) -> Callable[..., Any]:
     """Runs `function` on each device's rows, under the mesh of `jax.set_mesh` if there is one.
 
-    Its first argument is the batch, and `shared` more follow, which every device has whole.
-    Left alone, the compiler would gather the batch on every device for an FFT or a loop over clips.
+    Its first argument is the batch, which is followed by `shared` replicated arguments. Without
+    this, the compiler would gather the batch on every device for an FFT or a loop over clips.
     """
     if jax.sharding.get_abstract_mesh().shape.get(AXIS, 1) == 1:
         return function

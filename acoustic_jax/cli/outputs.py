@@ -1,4 +1,4 @@
-"""The guard on the files that commands write, which lets them replace only their own output.
+"""Protecting the user's files: a command may replace only what it wrote itself.
 
 Predictions look just like labels, so a file's contents cannot show who wrote it. A hash of each
 output is therefore recorded in a hidden folder beside it.
@@ -36,7 +36,7 @@ class Output:
     is_folder: bool = False
 
     def record(self, kind: str) -> Path:
-        """Where something of this kind is kept about the output."""
+        """Returns the path of a hidden file about this output, with `kind` as its suffix."""
         path = self.path.resolve()
         return path.parent / RECORDS / f"{digest(path.name)}.{kind}"
 
@@ -45,8 +45,8 @@ class Output:
             contents = hashlib.file_digest(opened, "sha256").hexdigest()
         return digest((self.command, file.relative_to(top).as_posix(), contents))
 
-    def _own(self) -> dict[Path, str]:
-        """The files that are still as this command wrote them, with their stamps."""
+    def _unchanged_files(self) -> dict[Path, str]:
+        """Returns the files that are still as this command wrote them, with their hashes."""
         if not (record := self.record("written")).exists():
             return {}
         recorded = set(record.read_text(errors="replace").split())
@@ -54,7 +54,11 @@ class Output:
         return {file: stamp for file, stamp in stamps.items() if stamp in recorded}
 
     def _is_foreign(self, file: Path) -> bool:
-        return file.is_file() and file.stat().st_size > 0 and not Output(self.command, file)._own()
+        return (
+            file.is_file()
+            and file.stat().st_size > 0
+            and not Output(self.command, file)._unchanged_files()
+        )
 
     @property
     def _is_runs_report(self) -> bool:
@@ -62,7 +66,8 @@ class Output:
         return named and self.path.with_name(RUN_FILE).is_file()
 
     def _objection(self) -> str:
-        path, own = self.path.resolve(), self._own()
+        """Returns the reason why the output must not be written, or "" if there is none."""
+        path, own = self.path.resolve(), self._unchanged_files()
         if path.exists() and path.is_dir() != self.is_folder:
             return "is a file" if self.is_folder else "is a folder"
         if any(not file.stat().st_mode & stat.S_IWUSR for file in _files(path)):
@@ -75,11 +80,11 @@ class Output:
             cause = "is not empty, and is not" if self.is_folder else "exists, and is not"
             return f"{cause} as `{self.command}` wrote it, so it may be your data"
         if path.name in _INDEXES and any(self._is_foreign(path.with_name(x)) for x in _INDEXES):
-            return "would be read as the labels of that site" * (not own)
-        return "is the name of a recording" * (path.suffix.lower() in SUFFIXES)
+            return "" if own else "would be read as the labels of that site"
+        return "is the name of a recording" if path.suffix.lower() in SUFFIXES else ""
 
     def check(self) -> None:
-        """Raises unless the output can be written with nothing lost."""
+        """Raises unless the output can be written without losing any data."""
         if is_stream(self.path):
             return
         if objection := self._objection():
@@ -96,8 +101,12 @@ class Output:
         with scratch_beside(path := self.path.resolve()) as scratch:
             yield scratch
             self.check()  # Again, as the work may have taken hours.
-            old, new = self._own(), [self._stamp(file, scratch) for file in _files(scratch)]
-            with atomic(self.record("written")) as record:  # Both, in case it is stopped just here.
+            old, new = (
+                self._unchanged_files(),
+                [self._stamp(file, scratch) for file in _files(scratch)],
+            )
+            # The old hashes are kept too, in case the process stops before replacing the files.
+            with atomic(self.record("written")) as record:
                 record.write_text("\n".join([*old.values(), *new]))
             if not self.is_folder:
                 scratch.replace(path)
@@ -108,7 +117,7 @@ class Output:
 
 
 def check_outputs(outputs: Sequence[Output], inputs: Iterable[Path]) -> None:
-    """For a command with several outputs, or one that could take its own output as input."""
+    """Checks each output, and that none is the same file as an input or another output."""
     places = {output.path.resolve(): output.path for output in outputs}
     if len(places) < len(outputs):
         raise UserError(f"{listing(x.path for x in outputs)}: each output must be another file")

@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 
 def format_table(columns: Mapping[str, Mapping[str, float | None]]) -> str:
-    """A table with a row for each key of the columns."""
+    """Formats `{column: {row: value}}` as a table. None is shown as "undefined"."""
     rows = [[key, *(c[key] for c in columns.values())] for key in next(iter(columns.values()))]
     return tabulate(
         rows, ["", *columns], floatfmt=".3f", missingval="undefined", disable_numparse=[0]
@@ -19,7 +19,7 @@ def _figure(value: object) -> object:
 
 
 def format_metrics(metrics: Mapping[str, Any]) -> str:
-    """Single figures, then a table of those given by label, then the notes."""
+    """Formats scalar metrics, then a table by label, any confusion matrix, and the notes."""
     lines = [
         f"{name}: {_figure(value)}"
         for name, value in metrics.items()

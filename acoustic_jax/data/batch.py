@@ -8,7 +8,10 @@ import numpy as np
 
 
 class Record(NamedTuple):
-    """A clip, whose arrays are not in memory until `read` is called. `events` are as a batch's."""
+    """A clip, whose arrays are not in memory until `read` is called.
+
+    `length` is in samples, and `events` is `[events, 4]`, with the columns of `Batch.events`.
+    """
 
     read: Callable[[], tuple[np.ndarray, ...]]
     length: int
@@ -17,15 +20,15 @@ class Record(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Rows past the last clip are padding, and have length 0.
+    """A padded batch of clips. Rows past the last clip are padding, and have length 0.
 
     Attributes:
       inputs: the samples `[batch, channels, time]`, or a tuple of a frontend's features. With
-        several processes, each may have its own rows alone.
-      lengths: each clip's samples, `[batch]`.
+        several processes, each may hold only its own rows.
+      lengths: each clip's length in samples, `[batch]`.
       targets: `[batch, classes]`.
-      events: None, or `[batch, events, 4]` to train on times: each one's time in s; its class, or
-        -1 for an unused place; its speed over its distance; and that distance, or 0 if unknown.
+      events: None, or `[batch, events, 4]` to train on event times. The columns are the time in s;
+        the class, or -1 for padding; speed over distance in 1/s; and distance in m, 0 if unknown.
     """
 
     inputs: Any
@@ -34,22 +37,22 @@ class Batch(NamedTuple):
     events: Any = None
 
 
-NO_EVENT = (0.0, -1.0, 0.0, 0.0)
+NO_EVENT = (0.0, -1.0, 0.0, 0.0)  # The row that pads `Batch.events`.
 
 
 def timed_events(events: Sequence[tuple[float, str]], classes: Sequence[str]) -> np.ndarray:
-    """A record's `events`, from times in s and labels."""
+    """Returns `Record.events` for (time in s, label) pairs, with unknown speed and distance."""
     rows = [(time, classes.index(label), 0, 0) for time, label in events]
     return np.array(rows, np.float32).reshape(-1, len(NO_EVENT))
 
 
 def padded_length(length: int, usual: int) -> int:
-    """`usual`, doubled until it holds `length`: few shapes to compile, for any lengths."""
+    """Doubles `usual` until it is at least `length`, so that few shapes need compiling."""
     return usual << max(0, math.ceil(math.log2(length / usual)))
 
 
 def padded_rows(clips: int, devices: int) -> int:
-    """The fewest rows that hold these clips, and that the devices share evenly."""
+    """Rounds the number of clips up to a multiple of the number of devices."""
     return -(-clips // devices) * devices
 
 
@@ -62,5 +65,6 @@ def pad_time(clips: Sequence[np.ndarray], rows: int, size: int) -> np.ndarray:
 
 
 def pad_rows(values: Sequence[Any], rows: int, dtype: type) -> np.ndarray:
+    """Stacks `values` into an array, and pads its first axis to `rows` with zeros."""
     array: np.ndarray = np.array(values, dtype)
     return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))

@@ -1,4 +1,4 @@
-"""Recognising a recording by its samples, whatever its file is called and wherever it lies."""
+"""Finding duplicate recordings by their samples, whatever their files' names and folders."""
 
 import collections
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -8,7 +8,7 @@ from acoustic_jax.errors import UserError, fault
 from acoustic_jax.io.audio import AudioFile, content_hash, fingerprint
 from acoustic_jax.io.parallel import try_each
 
-_PLACEHOLDER_USES = 3  # Accidents do not copy every recording more often than this.
+_PLACEHOLDER_USES = 3  # Accidental duplicates do not average more uses per sound than this.
 
 
 def _hashes(function: Callable[..., str], files: Sequence[AudioFile]) -> list[str]:
@@ -18,10 +18,10 @@ def _hashes(function: Callable[..., str], files: Sequence[AudioFile]) -> list[st
 
 
 def identify(files: Sequence[AudioFile], known: Iterable[str] = ()) -> list[str]:
-    """A name for each file's sound, which only its copies share. Digital silence has an empty one.
+    """Returns an identity for each file, which only its copies share; "" for digital silence.
 
-    It is the fingerprint of an excerpt. Where that is not enough to tell files apart, here or
-    among the `known` identities, a colon and a hash of all the samples follow.
+    It is the fingerprint of an excerpt. Where that is not enough to tell files apart, here or among
+    the `known` identities, a colon and a hash of all the samples follow.
     """
     found = _hashes(fingerprint, files)
     shared = {x.partition(":")[0] for x in known if ":" in x}
@@ -33,6 +33,7 @@ def identify(files: Sequence[AudioFile], known: Iterable[str] = ()) -> list[str]
 
 
 def is_among(identity: str, known: Collection[str]) -> bool:
+    """Whether an identity from `identify`, or its fingerprint, is `known`. Silence never is."""
     return bool(identity) and (identity in known or identity.partition(":")[0] in known)
 
 
@@ -43,7 +44,7 @@ def are_placeholders(identities: Iterable[str]) -> bool:
 
 
 def joined_recordings(copies: Sequence[Sequence[Clip]]) -> dict[str, str]:
-    """One name for all the recordings that are linked by these groups of copies."""
+    """Maps recordings that these groups of duplicate clips link together to one shared name."""
     if not copies:
         return {}
     from scipy.cluster.hierarchy import DisjointSet  # Slow to import.

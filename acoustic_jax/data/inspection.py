@@ -1,6 +1,7 @@
-"""Checking that a recording's channels are the stated array, so no fault looks like no traffic.
+"""Checking a recording against its stated microphone array, so faults do not pass for no traffic.
 
-The evidence is each pair's GCC-PHAT in some short blocks, half of them the loudest.
+The checks use each channel pair's GCC-PHAT in some short blocks: half of them are spread evenly
+over the recording, and the rest are the loudest.
 """
 
 import functools
@@ -15,36 +16,39 @@ from acoustic_jax.features.coherence import road_pairs
 from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.features.spatial import SPEED_OF_SOUND
 
-_FRAME = 1024
+_FRAME = 1024  # Samples.
 _BLOCK = 2 * _FRAME  # Three frames that overlap by half.
-_BLOCKS = 80
-_OVERSAMPLE = 2
-_BAND = 200.0, 5000.0  # Hz, in which delays are measured.
-_SILENT = 1e-12  # The mean square of the differences between samples, at a full scale of 1.
-_HISS = 10 ** (-55 / 10)  # Unrelated channels that are quieter hold only a recorder's own noise.
-_WIDE = 0.4  # m. Microphones this far apart share little of a quiet street's sound.
+_MAX_BLOCKS = 80  # The most blocks whose GCC-PHAT is computed.
+_OVERSAMPLE = 2  # The GCC-PHAT has this many lags per sample.
+_BAND = 200.0, 5000.0  # The band in Hz in which delays are measured.
+_TYRE_BAND = 600, 2000  # Hz. Levels are measured here, where tyre noise is.
+_COPY_BAND = 1000, 6000  # Hz. Two channels' phases are compared here, to find copies.
+_SILENT_POWER = 1e-12  # Silence: a lower mean square of sample differences, at full scale 1.
+_HISS_POWER = 10 ** (-55 / 10)  # Quieter unrelated channels hold only the recorder's own noise.
+_WIDE_SPACING = 0.4  # m. Microphones this far apart share little of a quiet street's sound.
 _DEAD_DB = 25.0  # How far below the others an unplugged microphone is.
 _SWELL_DB = 6.0  # Passing traffic changes the level by more than this.
-_CLEAR = 5.5  # A peak of the GCC-PHAT that stands this many deviations high is a source.
-_FEW = 6  # Blocks that may agree by chance.
-_COPY = 0.93  # Real microphones never agree this well in phase at all frequencies.
+_CLEAR_PEAK = 5.5  # A GCC-PHAT peak this many standard deviations high is a source.
+_MIN_BLOCKS = 6  # Fewer blocks than this may agree by chance.
+_COPY_COHERENCE = 0.93  # Real microphones never agree this well in phase at all frequencies.
 _IN_PHASE = 0.17  # At a spacing under this many wavelengths, sound from anywhere is in phase.
-_OUT_OF_PHASE = -0.12  # Three deviations of `polarity`, for a pair with nothing in common.
-_TOO_WIDE, _TOO_NARROW = 1.6, 0.45  # Delays, over those of the stated spacing.
-_MISFIT = 0.18  # The share of the delays that no plane wave across the stated array explains.
-_LONG_ENOUGH = 25.0  # s, to be sure that the largest delay has been heard.
-_DROPOUT, _DROPOUT_DB = 2.0, 40.0  # A channel that falls this far for this many s has cut out.
+_OUT_OF_PHASE = -0.12  # Three standard deviations of `polarity` for an unrelated pair.
+_TOO_WIDE, _TOO_NARROW = 1.6, 0.45  # Limits on measured delays, relative to the stated spacing's.
+_MAX_TOO_WIDE_SHARE = 0.3  # The largest share of a pair's delays that may exceed `_TOO_WIDE`.
+_MAX_MISFIT = 0.18  # The limit on the relative residual of a plane wave fitted to the delays.
+_MIN_SECONDS = 25.0  # A shorter recording may not contain the largest delay.
+_DROPOUT_SECONDS, _DROPOUT_DB = 2.0, 40.0  # A channel this far down for so long has cut out.
 
 
 class Inspection(NamedTuple):
-    """What a stretch of a recording shows of its array.
+    """The result of checking a stretch of a recording against its microphone array.
 
     Attributes:
-      gains: multiplying the channels by these corrects what can be corrected.
+      gains: each channel's correction factor: 1, -1 if inverted, or 0 if dead or a copy.
       silent: for each block of the recording, whether it is digital silence.
       corrections: what `gains` does, in words.
-      doubt: why the counts may be too low, although the array may be sound.
-      fault: why nothing can be counted.
+      doubt: a warning of why the counts may be too low, though the array may be working; or "".
+      fault: an error message that says why nothing can be counted; or "".
     """
 
     gains: Float[np.ndarray, " channels"]
@@ -54,14 +58,15 @@ class Inspection(NamedTuple):
     fault: str = ""
 
     def corrected(self, samples: Real[np.ndarray, "channels time"]) -> np.ndarray:
+        """Returns the samples multiplied by `gains`, in the same dtype."""
         if (self.gains == 1).all():
             return samples
-        if samples.dtype.kind == "i":  # The lowest integer has no negative.
+        if samples.dtype.kind == "i":  # Negating the lowest integer would overflow.
             samples = np.maximum(samples, -np.iinfo(samples.dtype).max)
         return samples * self.gains.astype(samples.dtype)[:, None]
 
     def at(self, samples: np.ndarray) -> "Inspection":
-        """With `silent` for each of these sample numbers, in place of each block."""
+        """Returns a copy whose `silent` has an entry for each of these sample indices."""
         blocks = np.minimum(samples // _BLOCK, len(self.silent) - 1).astype(int)
         return self._replace(silent=self.silent[blocks])
 
@@ -77,13 +82,14 @@ class _Pairs:
         frames = np.lib.stride_tricks.sliding_window_view(blocks, _FRAME, -1)[:, :, :: _FRAME // 2]
         spectra = fft.rfft(frames * np.hanning(_FRAME).astype(np.float32))
         self.hertz, self.rate, self.points = fft.rfftfreq(_FRAME, 1 / rate), rate, points
-        magnitudes, tyres = abs(spectra) + 1e-15, (self.hertz > 600) & (self.hertz < 2000)
+        magnitudes = abs(spectra) + 1e-15
+        tyres = (self.hertz > _TYRE_BAND[0]) & (self.hertz < _TYRE_BAND[1])
         self.levels = 10 * np.log10(np.square(magnitudes[..., tyres]).mean((2, 3)))
         spectra /= magnitudes
         self.spacing = np.linalg.norm(points[:, None] - points, axis=-1)
         size, in_band = len(points), (self.hertz > _BAND[0]) & (self.hertz < _BAND[1])
         self.mean = np.zeros((size, size, len(self.hertz)))
-        # Of the highest peak and of the deepest: the lag in samples, and the height in deviations.
+        # The GCC-PHAT's maximum, then its minimum: lags in samples, heights in standard deviations.
         self.lags, self.heights = np.zeros((2, 2, blocks.shape[1], size, size))
         for i, j in itertools.combinations(range(size), 2):
             phases = (spectra[i] * spectra[j].conj()).mean(1)
@@ -99,52 +105,56 @@ class _Pairs:
                 self.heights[side, :, i, j] = self.heights[side, :, j, i] = top / deviation
 
     def between(self, low: np.ndarray | float, high: np.ndarray | float) -> np.ndarray:
-        """Each pair's mean cosine of the phase, between two frequencies of its own."""
+        """Returns each pair's mean cosine of the phase difference from `low` to `high` Hz."""
         low, high = (np.broadcast_to(x, self.spacing.shape)[..., None] for x in (low, high))
         chosen = (self.hertz >= low) & (self.hertz <= high)
         return (self.mean * chosen).sum(-1) / np.maximum(chosen.sum(-1), 1)
 
     def hertz_at(self, wavelengths: float) -> np.ndarray:
+        """Returns the frequency at which each pair's spacing is this many wavelengths."""
         return wavelengths * SPEED_OF_SOUND / np.maximum(self.spacing, 1e-3)
 
     @functools.cached_property
     def polarity(self) -> np.ndarray:
-        """Above 0 for a pair that is in phase. Low frequencies tell, and so do the peaks' signs."""
-        clear = self.heights.max(0) > _CLEAR
-        votes = (np.sign(self.heights[0] - self.heights[1]) * clear).sum(0) / (clear.sum(0) + _FEW)
+        """Positive for an in-phase pair, judged by low frequencies and GCC-PHAT peaks' signs."""
+        clear = self.heights.max(0) > _CLEAR_PEAK
+        votes = (np.sign(self.heights[0] - self.heights[1]) * clear).sum(0) / (
+            clear.sum(0) + _MIN_BLOCKS
+        )
         return self.between(30, self.hertz_at(_IN_PHASE).clip(50, 400)) + 0.2 * votes
 
     @functools.cached_property
     def related(self) -> np.ndarray:
-        """Whether a pair hears anything in common."""
-        clear = (self.heights.max(0) > _CLEAR).sum(0)
-        chance = 1.5 / np.sqrt(len(self.lags[0]))  # Four deviations, for the fewest bins.
-        return (clear >= _FEW / 2) | (abs(self.polarity) > chance)
+        """Whether each pair of channels has any sound in common."""
+        clear = (self.heights.max(0) > _CLEAR_PEAK).sum(0)
+        chance = 1.5 / np.sqrt(len(self.lags[0]))  # Four standard deviations, at the fewest bins.
+        return (clear >= _MIN_BLOCKS / 2) | (abs(self.polarity) > chance)
 
 
-def _names(channels: Any) -> str:
+def _channel_names(channels: Any) -> str:
     numbers = np.flatnonzero(channels)
-    return f"channel{'s' * (len(numbers) > 1)} {listing(numbers)}"
+    noun = "channels" if len(numbers) > 1 else "channel"
+    return f"{noun} {listing(numbers)}"
 
 
 def _unrelated(pairs: _Pairs, loudness: float) -> tuple[str, str]:
-    """The doubt and the fault, when no two channels hear the same sound."""
+    """Returns the (warning, error) messages when no two channels have any sound in common."""
     low, middle, high = np.quantile(pairs.levels, [0.1, 0.5, 0.9], axis=1)
     if (weak := middle < middle.max() - _DEAD_DB).any():
-        return "", f"{_names(weak)}: no sound, which leaves no pair of microphones"
+        return "", f"{_channel_names(weak)}: no sound, which leaves no pair of microphones"
     cause = "its channels have no sound in common"
     if (high - low).max() > _SWELL_DB:
         return "", f"{cause}; are they from one recorder, and in step?"
-    if loudness < _HISS and pairs.spacing[pairs.spacing > 0].min() < _WIDE:
+    if loudness < _HISS_POWER and pairs.spacing[pairs.spacing > 0].min() < _WIDE_SPACING:
         return "", f"{cause}, only faint noise; were the microphones connected?"
     return f"{cause}, as when wind or rain on the microphones hides all else", ""
 
 
 def _geometry(pairs: _Pairs, gains: np.ndarray, seconds: float) -> tuple[str, str]:
-    """The doubt and the fault, from the delays between the channels that are left."""
+    """Compares the working channels' delays with the stated array; returns (warning, error)."""
     inverted, used = np.outer(gains, gains) < 0, np.triu(np.outer(gains, gains) != 0, 1)
     lags, heights = (np.where(inverted, x[1], x[0]) for x in (pairs.lags, pairs.heights))
-    clear, limit = (heights > _CLEAR) & used, pairs.spacing / SPEED_OF_SOUND * pairs.rate
+    clear, limit = (heights > _CLEAR_PEAK) & used, pairs.spacing / SPEED_OF_SOUND * pairs.rate
 
     def true_spacing(i: int, j: int) -> str:
         reach = np.quantile(abs(lags[clear[:, i, j], i, j]), 0.9) / pairs.rate * SPEED_OF_SOUND
@@ -154,8 +164,8 @@ def _geometry(pairs: _Pairs, gains: np.ndarray, seconds: float) -> tuple[str, st
         )
 
     beyond = (clear & (abs(lags) > _TOO_WIDE * limit + 0.5)).sum(0)
-    excess = np.where(beyond >= _FEW, beyond / np.maximum(clear.sum(0), 1), 0)
-    if excess.max() > 0.3:
+    excess = np.where(beyond >= _MIN_BLOCKS, beyond / np.maximum(clear.sum(0), 1), 0)
+    if excess.max() > _MAX_TOO_WIDE_SHARE:
         cause = true_spacing(*divmod(int(excess.argmax()), len(gains)))
         return "", f"{cause}; check their positions and order, and that they are in step"
 
@@ -166,7 +176,10 @@ def _geometry(pairs: _Pairs, gains: np.ndarray, seconds: float) -> tuple[str, st
     size = np.linalg.norm(arrivals, axis=1)
     arrivals = arrivals[one_source & (size > max(0.5, 0.3 * limit[used].max()))]
     misfit = np.linalg.norm(arrivals - arrivals @ points @ np.linalg.pinv(points, 1e-3), axis=1)
-    if len(misfit) >= _FEW and np.median(misfit / np.linalg.norm(arrivals, axis=1)) > _MISFIT:
+    if (
+        len(misfit) >= _MIN_BLOCKS
+        and np.median(misfit / np.linalg.norm(arrivals, axis=1)) > _MAX_MISFIT
+    ):
         return "", "the delays between its channels do not fit the array; check their order"
 
     along = abs(pairs.points[:, None, 0] - pairs.points[:, 0])
@@ -175,7 +188,7 @@ def _geometry(pairs: _Pairs, gains: np.ndarray, seconds: float) -> tuple[str, st
     # Half a wavelength apart, a street's sound is out of phase unless it comes from straight ahead.
     alike = pairs.between(pairs.hertz_at(0.35), pairs.hertz_at(0.65))[i, j] * gains[i] * gains[j]
     if (
-        len(heard) < _FEW
+        len(heard) < _MIN_BLOCKS
         or alike < 0.3
         or np.quantile(abs(heard), 0.95) > _TOO_NARROW * limit[i, j]
     ):
@@ -186,30 +199,31 @@ def _geometry(pairs: _Pairs, gains: np.ndarray, seconds: float) -> tuple[str, st
             "",
         )
     cause = f"{true_spacing(i, j)}; check their positions"
-    return ("", cause) if seconds >= _LONG_ENOUGH else (cause, "")
+    return ("", cause) if seconds >= _MIN_SECONDS else (cause, "")
 
 
 def _block_powers(blocks: Real[np.ndarray, "channels blocks time"], scale: Any) -> np.ndarray:
-    """Of the differences between samples, which ignore an offset and most of the wind."""
-    power = np.square(np.diff(blocks[..., : _BLOCK // 8] * scale)).mean(-1)  # A part is enough,
-    for channel, block in np.argwhere(power < _SILENT):  # unless that part is silent.
+    """Returns each block's power after differencing, which removes DC and most wind noise."""
+    # The start of a block is enough; the whole block is measured only if its start is silent.
+    power = np.square(np.diff(blocks[..., : _BLOCK // 8] * scale)).mean(-1)
+    for channel, block in np.argwhere(power < _SILENT_POWER):
         power[channel, block] = np.square(np.diff(blocks[channel, block] * scale)).mean()
     return power
 
 
 def _dropout(power: Float[np.ndarray, "channels blocks"], pairs: list[Any], rate: int) -> str:
-    """The fault, if for some time none of these pairs has sound at both of its microphones."""
+    """Returns an error message if for too long no pair has sound at both microphones, or ""."""
     shares = power / power.max(0)
     usual = np.quantile(shares, 0.9, axis=1, keepdims=True)
-    working = (power > _SILENT) & (shares > usual * 10 ** (-_DROPOUT_DB / 10))
+    working = (power > _SILENT_POWER) & (shares > usual * 10 ** (-_DROPOUT_DB / 10))
     lost = ~np.any([working[i] & working[j] for i, j in pairs], 0)
-    if (seconds := lost.sum() * _BLOCK / rate) <= _DROPOUT:
+    if (seconds := lost.sum() * _BLOCK / rate) <= _DROPOUT_SECONDS:
         return ""
-    return f"{_names(~working[:, lost].all(1))}: no sound for {seconds:.0f} s"
+    return f"{_channel_names(~working[:, lost].all(1))}: no sound for {seconds:.0f} s"
 
 
 def _inverted(pairs: _Pairs, live: Bool[np.ndarray, " channels"]) -> Bool[np.ndarray, " channels"]:
-    """The smaller of two groups of channels that are out of phase with each other, if any."""
+    """Marks the smaller of two groups of channels with opposite polarity, if there are two."""
     polarity = pairs.polarity * np.outer(live, live)
     if polarity.min() > _OUT_OF_PHASE:
         return np.zeros_like(live)
@@ -218,10 +232,10 @@ def _inverted(pairs: _Pairs, live: Bool[np.ndarray, " channels"]) -> Bool[np.nda
 
 
 def inspect_array(samples: Real[np.ndarray, "channels time"], frontend: Frontend) -> Inspection:
-    """For a frontend that has `positions`.
+    """Checks samples, at the frontend's rate, against the array of a frontend with `positions`.
 
-    One that does not fit any array has learned its own as it was, with any inverted or misplaced
-    microphone. For it, those are only grounds for doubt.
+    Without `fits_any_array`, the model has learned its own array as it was, including any inverted
+    or misplaced microphone. Those are then left uncorrected, and give only a warning (`doubt`).
     """
     (channels, length), rate = samples.shape, frontend.sample_rate
     scale = np.float32(1 / np.iinfo(samples.dtype).max if samples.dtype.kind == "i" else 1)
@@ -229,20 +243,24 @@ def inspect_array(samples: Real[np.ndarray, "channels time"], frontend: Frontend
         samples = np.pad(samples, [(0, 0), (0, _BLOCK - length)], "edge")
     blocks = samples[:, : samples.shape[1] // _BLOCK * _BLOCK].reshape(channels, -1, _BLOCK)
     power = _block_powers(blocks, scale)
-    found = Inspection(np.ones(channels), power.max(0) < _SILENT)
-    if len(sounding := np.flatnonzero(~found.silent)) < _FEW:  # Too little to tell anything.
+    found = Inspection(np.ones(channels), power.max(0) < _SILENT_POWER)
+    if len(sounding := np.flatnonzero(~found.silent)) < _MIN_BLOCKS:  # Too little sound to judge.
         return found
-    spread = sounding[np.linspace(0, len(sounding) - 1, _BLOCKS // 2).astype(int)]
+    spread = sounding[np.linspace(0, len(sounding) - 1, _MAX_BLOCKS // 2).astype(int)]
     loudest = sounding[np.argsort(-np.median(power[:, sounding], 0))]
-    picked = blocks[:, list(dict.fromkeys([*spread, *loudest[:_BLOCKS]]))[:_BLOCKS]] * scale
+    picked = blocks[:, list(dict.fromkeys([*spread, *loudest[:_MAX_BLOCKS]]))[:_MAX_BLOCKS]] * scale
     pairs = _Pairs(picked, rate, np.array(frontend.microphones, float))
     if not pairs.related.any():
         doubt, fault = _unrelated(pairs, picked.var(-1).mean())
         return found._replace(doubt=doubt, fault=fault)
 
-    dead, copied = ~pairs.related.any(1), (abs(pairs.between(1000, 6000)) > _COPY).any(1)
-    causes = [f"{_names(dead)}: no sound in common with the others"] * bool(dead.any())
-    causes += [f"{_names(copied)}: copies of one signal"] * bool(copied.any())
+    dead = ~pairs.related.any(1)
+    copied = (abs(pairs.between(*_COPY_BAND)) > _COPY_COHERENCE).any(1)
+    causes = []
+    if dead.any():
+        causes.append(f"{_channel_names(dead)}: no sound in common with the others")
+    if copied.any():
+        causes.append(f"{_channel_names(copied)}: copies of one signal")
     live = np.asarray(~dead & ~copied)
     needed = list(itertools.combinations(range(channels), 2))
     if frontend.fits_any_array:
@@ -254,7 +272,7 @@ def inspect_array(samples: Real[np.ndarray, "channels time"], frontend: Frontend
 
     corrections = [f"{cause}; counted with the other microphones" for cause in causes]
     inverted = _inverted(pairs, live)
-    flips = [f"{_names(inverted)}: inverted polarity"] * bool(inverted.any())
+    flips = [f"{_channel_names(inverted)}: inverted polarity"] if inverted.any() else []
     gains = np.where(inverted, -1.0, live)
     doubt, fault = _geometry(pairs, gains, length / rate)
     if frontend.fits_any_array:

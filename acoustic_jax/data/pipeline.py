@@ -19,18 +19,18 @@ from acoustic_jax.data.batch import (
 from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.io.parallel import map_files
 
-_USUAL_EVENTS = 160  # Places for a clip's events. More cost another compilation.
+_USUAL_EVENTS = 160  # A clip's events are padded to this many; more cause a recompilation.
 
 
 @dataclasses.dataclass(frozen=True)
 class Batcher:
-    """Makes batches. A last, smaller one is padded, so an epoch has every clip exactly once.
+    """Makes batches. A short last batch is padded, so an epoch has every clip exactly once.
 
     Attributes:
       batch_size: the most clips in a batch.
       rows: the rows of every batch: `batch_size`, rounded up so that the devices share it evenly.
       lengths: the lengths in samples that a batch may be padded to, in rising order.
-      frontend: what made the records, if they hold features and not samples.
+      frontend: the frontend that computed the records' features, or None if they hold samples.
       own: the rows whose inputs this process reads. It has every row's length and target.
     """
 
@@ -49,7 +49,11 @@ class Batcher:
         frontend: Frontend | None,
         own_devices: range,
     ) -> "Batcher":
-        """Allows two lengths, so that a few long clips neither pad nor recompile every batch."""
+        """Returns a batcher for these records, on `devices` devices in all.
+
+        It pads to the 99th percentile of their lengths or to the longest, so that a few long clips
+        neither pad nor recompile every batch. If the two are within 10%, only the longest is used.
+        """
         usual, longest = np.quantile(
             [r.length for r in records], [0.99, 1], method="lower"
         ).tolist()
@@ -59,6 +63,7 @@ class Batcher:
         return cls(batch_size, rows, lengths, frontend, own)
 
     def collate(self, records: Sequence[Record]) -> Batch:
+        """Reads the records and pads them into one batch."""
         lengths = [record.length for record in records]
         size = next(length for length in self.lengths if length >= max(lengths))
         size = self.frontend.num_frames(size) if self.frontend else size
@@ -81,7 +86,7 @@ class Batcher:
         )
 
     def steps(self, records: Sequence[Record]) -> int:
-        """The batches in an epoch."""
+        """Returns the number of batches in an epoch."""
         return -(-len(records) // self.batch_size)
 
     @contextlib.contextmanager
@@ -95,7 +100,7 @@ class Batcher:
     ) -> Iterator[Iterator[Batch]]:
         """Yields the prefetched batches from step `start` on; with a seed, each epoch is shuffled.
 
-        `records` may be a function that gives each epoch its own, always as many.
+        `records` may be a function from an epoch's index to its records, always equally many.
         A batch depends on the seed and its step alone, so resuming needs no saved iterator.
         """
         of_epoch = records if callable(records) else lambda _: records

@@ -1,4 +1,4 @@
-"""Other ways to make an epoch than each clip once: balanced over classes, or single frames."""
+"""Class-balanced sampling of clips, and batches of shuffled frames."""
 
 import contextlib
 import dataclasses
@@ -11,13 +11,13 @@ from acoustic_jax.data.batch import Batch, Record, pad_rows
 from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.io.parallel import map_files
 
-_SHUFFLED_CLIPS = 1024  # Whose frames are in memory together.
+_SHUFFLED_CLIPS = 1024  # The frames of up to this many clips are in memory and shuffled together.
 
 
 def balanced(records: Sequence[Record], seed: int, epoch: int) -> list[Record]:
-    """As many records, taken evenly from each class. Those with no label are one more class.
+    """Draws `len(records)` records, evenly from each class. Unlabelled ones are one more class.
 
-    A class's records all come once before any comes again.
+    Within a class, every record is drawn once before any is repeated.
     """
     rng, present = np.random.default_rng([seed, epoch]), np.array([r.target for r in records]) > 0
     classes = [np.flatnonzero(x) for x in (*present.T, ~present.any(1)) if x.any()]
@@ -60,7 +60,7 @@ class FrameBatcher:
     def batches(
         self, records: Callable[[int], Sequence[Record]], *, seed: int, epochs: int, start: int
     ) -> contextlib.AbstractContextManager[Iterator[Batch]]:
-        """As `Batcher.batches`."""
+        """Yields the batches from step `start` on, like `Batcher.batches`."""
         first, skipped = divmod(start, self.steps)
         batches = itertools.chain.from_iterable(
             self._epoch(records(epoch), np.random.default_rng([seed, epoch, 1]))

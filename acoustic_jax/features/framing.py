@@ -17,7 +17,7 @@ from acoustic_jax.errors import UserError, choose
 Spectrum = Complex[Array, "*channels frames bins"]
 Transform = Callable[[Spectrum], PyTree]
 
-# Windowed samples in a block on a CPU: the block and what is made from it then stay in cache.
+# The windowed samples in one block on a CPU: few enough that it and its features stay in cache.
 _BLOCK_SAMPLES = 2**19
 
 
@@ -51,13 +51,14 @@ class Framing:
             raise UserError(f"window_length ({self.window_length}) must be from 0 to n_fft")
 
     def weights(self) -> np.ndarray:
+        """Returns the window function, padded with zeros to `n_fft` samples."""
         mean = choose({"hann": 0.5, "hamming": 0.54}, self.window, "the window")
         length = self.window_length or self.n_fft
         window = mean - (1 - mean) * np.cos(2 * np.pi * np.arange(length) / length)
         return np.pad(window, [(self.n_fft - length) // 2, (self.n_fft - length + 1) // 2])
 
     def num_frames(self, samples: Any) -> Any:
-        """The frames in a signal of this length: an int, or an array of them."""
+        """Returns the number of frames in a signal of length `samples`, an int or an array."""
         last = samples - {"same": 1, "center": 0, "valid": self.n_fft}[self.padding]
         return 1 + last * (last > 0) // self.hop
 
@@ -70,14 +71,14 @@ def as_float(samples: Real[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def _spectrum(samples: Array, frames: int, framing: Framing) -> Spectrum:
-    """The first `frames` frames of samples that are padded already."""
+    """Returns the first `frames` STFT frames of a signal that is already padded."""
     cut = functools.partial(lax.dynamic_slice_in_dim, samples, slice_size=framing.n_fft, axis=-1)
     framed = jax.vmap(cut, out_axes=-2)(np.arange(frames) * framing.hop)
     return jnp.fft.rfft(framed * framing.weights().astype(samples.dtype))
 
 
 def _map_blocks(transform: Transform, framing: Framing, frames: int, clips: Array) -> PyTree:
-    """Fills the outputs in place, one block of one clip at a time."""
+    """Applies `transform` to one block of one clip's STFT at a time, filling outputs in place."""
     frame_size = math.prod(clips.shape[1:-1]) * framing.n_fft
     size = min(frames, max(16, _BLOCK_SAMPLES // frame_size))
     blocks = -(-frames // size)
@@ -112,10 +113,10 @@ def map_spectrum(
     """Applies a frame-wise `transform` to the STFT of `samples`.
 
     Args:
-      transform: from a spectrum to a tree of `[..., frames, features]` arrays.
+      transform: a function from a spectrum to a tree of `[..., frames, features]` arrays.
       samples: `[..., time]`, as floats or signed integer PCM.
       framing: the STFT's settings.
-      joint_channels: whether `transform` takes the axis before time too, as its first axis.
+      joint_channels: whether `transform` takes all channels (the axis before time) as its axis 0.
 
     Returns:
       The tree, with the leading axes of `samples` in front of each array.

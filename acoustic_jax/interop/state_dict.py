@@ -1,4 +1,4 @@
-"""Variables as a PyTorch state dict, and back.
+"""Converting a model's variables to a PyTorch state dict, and back.
 
 The CRNNs' keys are those of the DCASE 2024 organisers' checkpoints, and FrameCNN's those of
 experiments/torch_reference.
@@ -72,7 +72,7 @@ def _key(system: System, path: tuple[str, ...]) -> str:
 def _to_torch(key: str, x: np.ndarray) -> np.ndarray:
     if re.fullmatch(r"upsample\.\d+\.weight", key):
         return x.transpose(0, 2, 1)
-    x = x.T  # Every other tensor has our axes in reverse.
+    x = x.T  # For all other tensors, PyTorch's order of axes is the reverse of Flax's.
     if key.startswith("regression"):
         return x[list(OPPOSITES)]  # The organisers' head has right before left.
     if key == "frame_head.weight":
@@ -81,7 +81,7 @@ def _to_torch(key: str, x: np.ndarray) -> np.ndarray:
 
 
 def to_state_dict(system: System, variables: Variables) -> dict[str, np.ndarray]:
-    """Also converts anything else that is shaped like some of the variables, such as gradients."""
+    """Converts variables, or a tree like part of them (such as gradients), to PyTorch's layout."""
     state = {}
     for path, value in flatten_dict(variables).items():
         if path[-1] != "count":
@@ -96,8 +96,8 @@ def to_state_dict(system: System, variables: Variables) -> dict[str, np.ndarray]
 
 
 def from_state_dict(system: System, like: Variables, state: Mapping[str, Any]) -> Variables:
-    """Variables shaped as `like`. Every weight must fit, and none may be left over."""
-    # Converting each element's own index tells where it goes, so the layouts are written once.
+    """Converts a state dict to variables shaped as `like`. Raises unless all weights match."""
+    # Converting arrays of indices shows where each element goes, so no inverse layout is needed.
     places = {path: np.arange(x.size).reshape(x.shape) for path, x in flatten_dict(like).items()}
     wanted = to_state_dict(system, unflatten_dict(places))
     optional = {key for key in wanted if key == MEL_FILTERS or key.endswith("num_batches_tracked")}

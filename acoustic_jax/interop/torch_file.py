@@ -57,7 +57,7 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         # Each function or class is a new object, since a pickle can set attributes on what it gets.
         if (module, name) == ("collections", "OrderedDict"):
-            return collections.OrderedDict  # Built in, so it has none to set.
+            return collections.OrderedDict  # A built-in type's attributes cannot be set.
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
             return lambda *arguments: _tensor(*arguments)
         if (module, name) == ("torch._utils", "_rebuild_parameter"):
@@ -72,7 +72,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _settings(value: Any, depth: int = 4) -> Any:
-    """Turns OmegaConf's mappings and leaves into plain ones."""
+    """Converts OmegaConf's containers and value nodes to plain dicts and values."""
     if isinstance(value, _Inert):
         state = value.state if isinstance(value.state, dict) else {}
         value = state.get("_content", state.get("_val"))
@@ -82,7 +82,7 @@ def _settings(value: Any, depth: int = 4) -> Any:
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The tensors of a state dict or a Lightning checkpoint, and the latter's hyperparameters."""
+    """Returns a state dict's or Lightning checkpoint's tensors, and any hyperparameters."""
     if not path.is_file():
         raise UserError(f"{path}: no such file")
     try:

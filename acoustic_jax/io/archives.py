@@ -1,4 +1,4 @@
-"""Unpacking zip files, whole or not at all."""
+"""Unpacking zip files atomically, so that a failure leaves no partial folder."""
 
 import contextlib
 import itertools
@@ -41,8 +41,8 @@ def _files(path: Path) -> dict[PurePosixPath, zipfile.ZipInfo]:
     return files
 
 
-def _wrappers(names: Iterable[PurePosixPath]) -> int:
-    """How many folders hold every file, before one that is part of the clips' names."""
+def _wrapper_depth(names: Iterable[PurePosixPath]) -> int:
+    """Counts the leading folders that all the files share, stopping at a split or `audio`."""
     shared = PurePosixPath(posixpath.commonpath([name.parent for name in names])).parts
     return len(list(itertools.takewhile(lambda part: part not in (*SPLITS, "audio"), shared)))
 
@@ -51,7 +51,7 @@ def unpack(paths: Sequence[Path], out: Path) -> None:
     """Unpacks zip files into one new folder, checking each file against its stored checksum."""
     check_unused(out)
     files = {path: _files(path) for path in paths}
-    depth = _wrappers(name for listed in files.values() for name in listed)
+    depth = _wrapper_depth(name for listed in files.values() for name in listed)
     with atomic(out) as folder:
         size = sum(info.file_size for listed in files.values() for info in listed.values())
         check_room(folder.parent, size, out)
@@ -65,7 +65,7 @@ def unpack(paths: Sequence[Path], out: Path) -> None:
 
 
 def as_folder(path: Path) -> Path:
-    """A folder itself, or a zip file's contents, which are kept in the cache."""
+    """Returns a folder as it is. Unpacks a zip file into the cache, and returns that folder."""
     if path.is_dir():
         return path
     if not path.exists():

@@ -1,4 +1,4 @@
-"""Reading audio files at a model's rate and channels, whole or not at all."""
+"""Reading audio at a model's sample rate and channel count, and refusing damaged files."""
 
 import dataclasses
 import hashlib
@@ -23,15 +23,15 @@ SAMPLE_RATES = range(100, 2_000_001)
 _MAX_AMPLITUDE = 1e10  # Far above unscaled PCM, and far below where powers overflow float32.
 _SAMPLE_BYTES = {"PCM_S8": 1, "PCM_U8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4}
 _SAMPLE_BYTES |= {"FLOAT": 4, "DOUBLE": 8, "ULAW": 1, "ALAW": 1}
-_EXCERPT_SAMPLES, _EXCERPT_SECONDS = 4096, 5
+_EXCERPT_SAMPLES, _EXCERPT_SECONDS = 4096, 5  # A fingerprint's length and latest start.
 
 
 class Header(NamedTuple):
-    """What a file really holds, whatever its own header says.
+    """A file's actual format and length, which may differ from what its header states.
 
     Attributes:
-      frames: the samples in each channel.
-      subtype: libsndfile's name for their coding, or None if FFmpeg has to decode them.
+      frames: the number of samples in each channel.
+      subtype: libsndfile's name for the encoding, or None if FFmpeg has to decode the file.
       raw: if the file states a wrong size, the offset and byte order of its samples.
     """
 
@@ -44,12 +44,12 @@ class Header(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class AudioFile:
-    """A file whose header is sound, as a model sees it.
+    """A file with a valid header, and the format in which a model reads it.
 
     Attributes:
-      sample_rate: the model's rate.
-      channels: the model's channels.
-      picks: the file's channels that are read, if not all of them.
+      sample_rate: the model's sample rate, in Hz.
+      channels: the model's number of channels.
+      picks: the indices of the file's channels to read; empty for all of them.
     """
 
     path: Path
@@ -60,7 +60,7 @@ class AudioFile:
 
     @property
     def length(self) -> int:
-        """In samples at the model's rate."""
+        """The number of samples at the model's rate."""
         return max(1, round(self.header.frames * self.sample_rate / self.header.rate))
 
     @property
@@ -69,35 +69,36 @@ class AudioFile:
 
     @property
     def is_pcm16(self) -> bool:
-        """Whether the model's samples are the file's own 16-bit ones."""
+        """Whether the file is 16-bit PCM and needs neither resampling nor mixing down."""
         own = self.header.rate, len(self.picks) or self.header.channels, self.header.subtype
         return own == (self.sample_rate, self.channels, "PCM_16")
 
 
 def lossless_dtype(files: Iterable[AudioFile]) -> str:
-    """16-bit files stay 16-bit, at half the size. Anything else would lose digits that way."""
+    """Returns int16, at half the size, if it holds every file exactly; otherwise float32."""
     return "int16" if all(file.is_pcm16 for file in files) else "float32"
 
 
 def check_channels(name: object, found: int, wanted: int) -> None:
+    """Raises unless the numbers of channels match or the model is mono, which mixes down."""
     if wanted not in (1, found):
         raise UserError(f"{name}: has {found} channel(s), but the model takes {wanted}")
 
 
 def check_picks(name: object, found: int, picks: Sequence[int]) -> int:
-    """Returns the number of channels that are left."""
+    """Checks the channel indices `picks` against `found` channels; returns how many are used."""
     if picks and max(picks) >= found:
         raise UserError(f"{name}: has no channel {max(picks)}; its {found} are numbered from 0")
     return len(picks) or found
 
 
 def _native(path: Path) -> bytes | Path:
-    """As bytes, a name reaches libsndfile even if it is not in the locale's encoding."""
+    """Encodes a path as bytes on POSIX, so libsndfile can open names in any encoding."""
     return os.fsencode(path) if os.name == "posix" else path
 
 
 def _libsndfile_header(path: Path) -> Header | None:
-    """None unless libsndfile can read all of the file."""
+    """Returns the header, or None if libsndfile cannot read the whole file."""
     with path.open("rb") as file:
         trusted, samples = headers.measure(file)
     if not trusted and samples is None:
@@ -118,7 +119,7 @@ def _libsndfile_header(path: Path) -> Header | None:
 
 
 def _decoded_header(path: Path) -> Header:
-    """Counts the samples, as these formats state no length that can be relied on."""
+    """Counts the samples by decoding with FFmpeg, since the stated length is unreliable."""
     header = Header(1, 1, 0)
     for rate, block in streams.blocks(path):
         header = Header(rate, block.shape[1], header.frames + len(block))
@@ -128,8 +129,8 @@ def _decoded_header(path: Path) -> Header:
 
 
 def read_header(path: Path) -> Header:
-    """Checks that a file holds sound, within the limits."""
-    if not os.path.isfile(path):  # noqa: PTH113 - It takes a name of any length.
+    """Returns a file's actual format. Raises if it is not audio or is outside the limits."""
+    if not os.path.isfile(path):  # noqa: PTH113 - Unlike Path, it accepts overlong names.
         raise UserError(f"{path}: no such file")
     if not path.stat().st_size:
         raise UserError(f"{path}: not readable as audio: the file is empty")
@@ -163,7 +164,7 @@ def open_audio(
 def _read_frames(
     path: Path, header: Header, first: int, last: int, dtype: str = "float32"
 ) -> Real[np.ndarray, "time channels"]:
-    """The file's own samples."""
+    """Reads samples `first` to `last` at the file's own rate, with all of its channels."""
     try:
         if header.subtype is None:
             return streams.read(path, first, last, header.frames)
@@ -182,8 +183,9 @@ def _read_frames(
         raise UserError(f"{path}: the file is truncated or damaged") from error
     except OSError as error:
         raise UserError(f"{path}: cannot be read: {error.strerror}") from error
-    # An MP3's header may count its encoder's padding.
-    if len(samples) < last - first - header.rate // 10 * header.subtype.startswith("MPEG"):
+    # An MP3's header may count its encoder's padding, so up to 0.1 s may be missing.
+    tolerance = header.rate // 10 if header.subtype.startswith("MPEG") else 0
+    if len(samples) < last - first - tolerance:
         raise UserError(f"{path}: the file is truncated or damaged")
     return samples
 
@@ -191,7 +193,7 @@ def _read_frames(
 def conform(
     name: object, samples: Real[np.ndarray, "time in"], rate: int, to_rate: int, channels: int
 ) -> Float[np.ndarray, "time out"]:
-    """Mixes down for a mono model, and resamples."""
+    """Mixes down for a mono model and resamples to `to_rate` Hz. `name` is used in errors."""
     if samples.dtype.kind == "f" and not np.abs(samples).max(initial=0) < _MAX_AMPLITUDE:
         raise UserError(f"{name}: has NaN, infinite or huge samples")
     if samples.shape[1] != channels:
@@ -215,28 +217,29 @@ def read_audio(
 
 
 def read_blocks(audio: AudioFile) -> Iterator[Float[np.ndarray, "channels time"]]:
+    """Yields the whole file, one minute at a time."""
     step = 60 * audio.sample_rate
     for start in range(0, audio.length, step):
         yield read_audio(audio, start, min(start + step, audio.length))
 
 
 def decode(audio: AudioFile) -> None:
-    """Finds the faults that a header does not show."""
+    """Decodes the whole file, to raise any error that its header does not reveal."""
     deque(read_blocks(audio), 0)
 
 
 def content_hash(path: Path, header: Header) -> str:
-    """Of all the samples, so that neither name nor tags matter. Empty for digital silence."""
-    hashed, heard, step = hashlib.sha256(), False, 60 * header.rate
+    """Hashes all the samples, ignoring name and tags. Returns "" for digital silence."""
+    hashed, has_sound, step = hashlib.sha256(), False, 60 * header.rate
     for first in range(0, header.frames, step):
         samples = _read_frames(path, header, first, min(first + step, header.frames))
-        heard |= bool((samples != samples[:1]).any())
+        has_sound |= bool((samples != samples[:1]).any())
         hashed.update(samples.tobytes())
-    return hashed.hexdigest()[:16] if heard else ""
+    return hashed.hexdigest()[:16] if has_sound else ""
 
 
 def fingerprint(path: Path, header: Header) -> str:
-    """Like `content_hash`, but of the length and a short excerpt, unless that is silent."""
+    """Hashes the format, length and a short excerpt; if that is silent, uses `content_hash`."""
     first = min(header.frames // 2, _EXCERPT_SECONDS * header.rate)
     samples = _read_frames(path, header, first, min(first + _EXCERPT_SAMPLES, header.frames))
     if (samples == samples[:1]).all():
@@ -247,11 +250,12 @@ def fingerprint(path: Path, header: Header) -> str:
 def open_each(
     paths: Iterable[Path], sample_rate: int, channels: int, picks: tuple[int, ...] = ()
 ) -> list[AudioFile]:
-    """The files whose headers are sound. Each of the others is a `fault`."""
+    """Returns the files with valid headers, and reports each of the others through `fault`."""
     return map_good_files(lambda x: open_audio(x, sample_rate, channels, picks), paths, "Opening")
 
 
 def decode_each(files: Sequence[AudioFile]) -> None:
+    """Decodes every file, and reports each damaged one through `fault`."""
     map_good_files(decode, files, "Checking")
 
 

@@ -30,17 +30,19 @@ RECORDS = {
 _TIMEOUT = 60  # s
 # A busy server's Retry-After is honoured. Without one, the waits are 0, 2, 4, 8 and 16 s.
 _RETRY = Retry(5, connect=2, status_forcelist=(429, 500, 502, 503, 504), backoff_factor=1)
-_PAUSES = (1, 5, 30)  # s, after each transfer in a row that breaks off with nothing new.
+_PAUSES = (1, 5, 30)  # The waits in s after successive attempts that make no progress.
 
 
 class Remote(NamedTuple):
+    """A file to download, with its size in bytes and its MD5 checksum."""
+
     url: str
     size: int
     md5: str
 
 
 def _session() -> requests.Session:
-    """Zenodo asks programs to name themselves, and throttles those that do not."""
+    """Returns a session with retries and a User-Agent; Zenodo throttles unnamed clients."""
     session = requests.Session()
     session.headers["User-Agent"] = f"acoustic-jax/{__version__}"
     for scheme in "http://", "https://":
@@ -49,7 +51,7 @@ def _session() -> requests.Session:
 
 
 def list_record(url: str) -> dict[str, Remote]:
-    """The zip files of a record, by name. `url` is the record's in the REST API."""
+    """Returns the zip files, by name, of the record at `url` in Zenodo's REST API."""
     try:
         with _session() as session:
             response = session.get(url, timeout=_TIMEOUT)
@@ -65,7 +67,7 @@ def list_record(url: str) -> dict[str, Remote]:
         raise UserError(f"{url}: cannot get the record's list of files: {error!r}") from error
 
 
-def _continue(remote: Remote, path: Path) -> None:
+def _resume(remote: Remote, path: Path) -> None:
     have = path.stat().st_size
     headers = {"Range": f"bytes={have}-", "Accept-Encoding": "identity"}
     with (
@@ -73,7 +75,8 @@ def _continue(remote: Remote, path: Path) -> None:
         session.get(remote.url, headers=headers, stream=True, timeout=_TIMEOUT) as response,
     ):
         response.raise_for_status()
-        have *= response.status_code == requests.codes.partial  # Or else it starts again.
+        if response.status_code != requests.codes.partial:
+            have = 0  # The server ignored the range, so the download starts again.
         with (
             path.open("ab" if have else "wb") as file,
             tqdm(desc=path.stem, total=remote.size, initial=have, unit="B", unit_scale=True) as bar,
@@ -85,16 +88,16 @@ def _continue(remote: Remote, path: Path) -> None:
 
 
 def fetch(remote: Remote, path: Path) -> None:
-    """Completes the file at `path`, and verifies it."""
+    """Downloads what is still missing from the file at `path`, and verifies its checksum."""
     path.touch()
     check_room(path.parent, remote.size - path.stat().st_size, remote.url)
     pauses, most = iter(_PAUSES), path.stat().st_size
     while path.stat().st_size < remote.size:
         cause = "the server sent too little"
         try:
-            _continue(remote, path)
+            _resume(remote, path)
         except (requests.HTTPError, requests.exceptions.RetryError) as error:
-            cause, pauses = str(error), iter(())  # The server has said no.
+            cause, pauses = str(error), iter(())  # The server refused, so do not retry.
         except requests.RequestException as error:
             cause = str(error)
         if path.stat().st_size > most:
@@ -111,7 +114,7 @@ def fetch(remote: Remote, path: Path) -> None:
 
 
 def _set_name(archive: str) -> str:
-    """The name that a set's zip files share, such as `X` for `X.audio.1.zip` and `X.meta.zip`."""
+    """Returns the dataset's name, such as `X` for `X.audio.1.zip` and `X.meta.zip`."""
     return re.sub(r"(\.(audio\.\d+|doc|error|meta))?\.zip$", "", archive, flags=re.IGNORECASE)
 
 
@@ -127,8 +130,8 @@ def _download(name: str, remotes: Mapping[str, Remote], out: Path) -> None:
 
 
 def get_archives(sources: Sequence[str], out: Path, api: str = ZENODO) -> None:
-    """Unpacks each source into a folder of its name: zip files, or else one of `RECORDS`."""
-    sets: dict[str, list[Path]] = {}  # No paths for one to download.
+    """Unpacks each source to `out/NAME`: a local zip file, or a name in `RECORDS` to download."""
+    sets: dict[str, list[Path]] = {}  # An empty list means that the dataset is downloaded.
     for source in sources:
         path = Path(source).expanduser()
         if not path.is_file() and (source != path.name or source.lower().endswith(".zip")):

@@ -15,18 +15,20 @@ from acoustic_jax.io.tables import Row, canonical, label_cell, path_cell, read_t
 from acoustic_jax.metrics.detection import Timeline
 
 COLUMNS = ("path", "onset", "offset", "label")
-# A YouTube id always has 11 characters, so a `Y` in front of it is never mistaken for its own.
+# A YouTube id always has 11 characters, so the prefix `Y` is never mistaken for part of it.
 _AUDIOSET = re.compile(r"Y?([A-Za-z0-9_-]{11}_(\d+\.\d{3})_(\d+\.\d{3}))\.\w+")
 
 
 class Event(NamedTuple):
+    """A labelled sound, with its onset and offset in s."""
+
     onset: float
     offset: float
     label: str
 
 
 def listed_name(path: str) -> str:
-    """A Task 4 clip's name as the challenge lists it, with no folder or `Y`; any other as it is."""
+    """Strips the folder and `Y` from a Task 4 clip's name, as the challenge does; keeps others."""
     match = _AUDIOSET.fullmatch(path.rpartition("/")[2])
     return f"{match[1]}.wav" if match else path
 
@@ -42,7 +44,7 @@ def read_event(row: Row) -> Event:
 
 
 def _labelled_rows(path: Path) -> dict[str, list[Row]]:
-    """For each clip that is listed. A row that is only a name lists a clip without events."""
+    """Groups the labelled rows by clip. A row with only a name lists a clip without events."""
     clips: dict[str, list[Row]] = {}
     for row in read_table(path, ("path", "label"), headerless=COLUMNS):
         rows = clips.setdefault(row.path, [])
@@ -54,12 +56,12 @@ def _labelled_rows(path: Path) -> dict[str, list[Row]]:
 
 
 def read_tags(path: Path) -> dict[str, list[str]]:
-    """Each clip's labels. Times are ignored."""
+    """Returns each clip's labels, by clip name. Times are ignored."""
     return {name: [row.label for row in rows] for name, rows in _labelled_rows(path).items()}
 
 
 def read_events(path: Path, *, predicted: bool = False) -> dict[str, list[Event]]:
-    """Each clip's events."""
+    """Returns each clip's events, by clip name. Unless `predicted`, weak labels are refused."""
     clips = {name: list(map(read_event, rows)) for name, rows in _labelled_rows(path).items()}
 
     def in_video(name: str, event: Event) -> bool:
@@ -73,7 +75,10 @@ def read_events(path: Path, *, predicted: bool = False) -> dict[str, list[Event]
 
 
 def as_timeline(clips: Iterable[Iterable[Event]], classes: Sequence[str]) -> Timeline:
-    """Takes a repeated event once. One from 0 to 0 is a tag that was not heard, and is left out."""
+    """Converts each clip's events to the arrays that the detection metrics take.
+
+    A repeated event counts once. An event from 0 to 0 is a tag with no detection, and is dropped.
+    """
     numbers = {canonical(name): number for number, name in enumerate(classes)}
     number_of = functools.cache(lambda label: numbers[canonical(label)])
     rows = dict.fromkeys(
@@ -91,7 +96,7 @@ def _cells(event: Event) -> tuple[str, str, str]:
 
 
 def event_rows(clips: Sequence[tuple[str, Sequence[Event]]]) -> list[tuple[str, ...]]:
-    """The challenge's rows. Its clips get their listed names, unless two would then share one."""
+    """Returns rows in the challenge's format, named by `listed_name` unless names would clash."""
     shorten = len({listed_name(name) for name, _ in clips}) == len({name for name, _ in clips})
     rows: list[tuple[str, ...]] = []
     for name, events in clips:
@@ -103,7 +108,7 @@ def event_rows(clips: Sequence[tuple[str, Sequence[Event]]]) -> list[tuple[str, 
 
 
 def write_audacity_labels(folder: Path, clips: Sequence[tuple[str, Sequence[Event]]]) -> None:
-    """Writes `NAME.txt` for each clip, inside a new folder even if the name leads out of it."""
+    """Writes `NAME.txt` for each clip in a new folder. `..` or a leading `/` becomes `_`."""
     with atomic(folder) as scratch:
         for name, events in clips:
             parts = [

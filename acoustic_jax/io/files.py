@@ -1,4 +1,4 @@
-"""Where caches live, and writing that never leaves half a file."""
+"""The location of the cache, and atomic writes, which never leave a partial file."""
 
 import contextlib
 import hashlib
@@ -31,13 +31,14 @@ def is_pretrained(place: Place) -> bool:
 
 
 def absolute(place: Place) -> str:
+    """Resolves a local path. A URL only loses its final slash; a `pretrained:` name is kept."""
     if is_pretrained(place):
         return str(place)
     return str(place).rstrip("/") if is_remote(place) else str(Path(place).expanduser().resolve())
 
 
 def cache_url() -> str | None:
-    """Where prepared datasets are also kept, if the cache is named as a bucket's folder."""
+    """Returns `ACOUSTIC_JAX_CACHE` if it is a bucket URL, where prepared data is also kept."""
     place = os.environ.get("ACOUSTIC_JAX_CACHE", "")
     return place.rstrip("/") if is_remote(place) else None
 
@@ -59,18 +60,20 @@ def check_writable(path: Path) -> None:
 
 
 def check_unused(folder: Path) -> None:
+    """Raises unless `folder` is absent or empty, and can be written."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder}: exists and is not empty; choose a new folder")
     check_writable(folder)
 
 
 def file_version(path: Path) -> tuple[int, int, int]:
-    """Changes whenever the file does."""
+    """Returns a file's size and time stamps, which change whenever the file does."""
     stat = path.stat()
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def check_room(folder: Path, size: int, what: object) -> None:
+    """Raises an error that names `what` unless the disk of `folder` has `size` bytes free."""
     if size > (free := shutil.disk_usage(folder).free):
         raise UserError(
             f"{what}: needs {size / 1e9:.1f} GB, but its disk has {free / 1e9:.1f} free"
@@ -78,6 +81,7 @@ def check_room(folder: Path, size: int, what: object) -> None:
 
 
 def is_stream(path: Path) -> bool:
+    """Whether `path` is a pipe or a device, such as /dev/stdout."""
     return path.is_fifo() or path.is_char_device() or path.parent in (Path("/dev"), Path("/dev/fd"))
 
 
@@ -104,12 +108,12 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def discard(path: Path) -> None:
-    """Removes a folder, without ever leaving a part of it under its name."""
+    """Removes a folder, renaming it first so that an interruption leaves no partial one."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=_SCRATCH) as folder:
         path.rename(Path(folder) / path.name)
 
 
 def sweep(folder: Path) -> None:
-    """Removes what killed processes were writing in a folder. The caller holds its lock."""
+    """Removes the scratch folders of killed processes. The caller must hold the folder's lock."""
     for path in folder.glob(f"{_SCRATCH}*"):
         shutil.rmtree(path, ignore_errors=True)

@@ -16,12 +16,12 @@ _SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
 
 
 def is_clutter(path: PurePath) -> bool:
-    """Whether a relative path is a hidden file, or one of macOS's leftovers."""
+    """Whether a relative path is hidden, or lies in a hidden or `__MACOSX` folder."""
     return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
 
 
 def _files_below(folder: Path, seen: list[Path]) -> Iterator[Path]:
-    """Follows a link to a folder, unless that lies in or above one of those already `seen`."""
+    """Yields files recursively, skipping links into a `seen` folder or above the first one."""
     for path in sorted(folder.iterdir()):
         if is_clutter(PurePath(path.name)) or path.name in _SYSTEM_FOLDERS:
             continue
@@ -37,7 +37,7 @@ def _files_below(folder: Path, seen: list[Path]) -> Iterator[Path]:
 
 
 def find_audio(folder: Path) -> list[Path]:
-    """The audio and video files in and below a folder, without clutter."""
+    """Returns the audio and video files in a folder and its subfolders, except hidden ones."""
     files = _files_below(folder, [folder.resolve()]) if folder.is_dir() else ()
     if not (found := [path for path in files if path.suffix.lower() in SUFFIXES]):
         raise UserError(f"{folder}: no audio files; expected {listing(SUFFIXES)}")

@@ -1,6 +1,6 @@
-"""Whether an audio file's header accounts for all of its bytes.
+"""Checking whether an audio file's header accounts for all of its bytes.
 
-libsndfile believes a header, so it reads only a part of a file whose recorder did not finish the
+libsndfile trusts the header, so it reads only a part of a file whose recorder did not finish the
 header, or of files that were joined. These checks read a few kilobytes and decode nothing.
 """
 
@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 _WRAP = 2**32  # A WAV's size field holds its size modulo this.
-# What programs write when they cannot go back to fill in a size, as in a pipe.
+# Placeholder sizes, which programs write when they cannot seek back, as in a pipe.
 _UNKNOWN_SIZES = range(0x7FFF0000, 0x80010000), range(0xFFFF0000, _WRAP), range(2**62, 2**64)
-_TAGS = (b"ID3", b"TAG", b"APET", b"LIST")  # Programs append these without mending any size.
+_TAGS = (b"ID3", b"TAG", b"APET", b"LIST")  # Programs append these without updating any size.
 _BLOCK = 2**20
-_MAX_OGG_PAGE = 65_307
+_MAX_OGG_PAGE = 65_307  # Bytes: a header of 27, and 255 segments of 255 with a length byte each.
 _MAX_MP3_TRAILER = 512  # Bytes of tags at the end, which the Xing header does not count.
 
 
@@ -29,20 +29,20 @@ class Joined(Exception):
 
 
 class Extent(NamedTuple):
-    """Whether libsndfile would read all of a file and, if not, any bytes that hold its samples."""
+    """Whether libsndfile would read the whole file, and the samples' byte range if it is known."""
 
     trusted: bool
     samples: range | None = None
 
 
 class _Chunks(NamedTuple):
-    """A container of chunks.
+    """The layout of a container format that is made of chunks, such as WAV or AIFF.
 
     Attributes:
       first: the offset of the first chunk.
       header: the `struct` format of a chunk's name and size.
       alignment: chunks start at multiples of this.
-      preamble: the bytes of the sound's chunk that come before its samples.
+      preamble: the bytes of the audio chunk that come before its samples.
       counted: the bytes of a chunk's header that its size includes.
     """
 
@@ -73,7 +73,7 @@ def _blocks(file: BinaryIO, offset: int) -> Iterator[bytes]:
 
 
 def _walk(file: BinaryIO, kind: _Chunks, offset: int, end: int) -> Iterator[tuple[bytes, int, int]]:
-    """Each chunk's name, and the offset and stated size of its contents."""
+    """Yields each chunk's name, and the offset and stated size of its contents."""
     width = struct.calcsize(kind.header)
     while offset + width <= end:
         name, size = struct.unpack(kind.header, _at(file, offset, width))
@@ -85,7 +85,7 @@ def _walk(file: BinaryIO, kind: _Chunks, offset: int, end: int) -> Iterator[tupl
 
 
 def _sound_ends_at(file: BinaryIO, kind: _Chunks, offset: int, end: int) -> bool:
-    """Whether only chunks, tags or padding follow."""
+    """Whether the samples end at `offset`, that is, only chunks, tags or padding follow."""
     for start in {offset, offset + -offset % kind.alignment}:  # Some writers leave out the padding.
         following = _at(file, start, 12)
         if following[:4] in _CONTAINERS and following[8:] in (b"WAVE", b"AIFF", b"AIFC"):
@@ -116,11 +116,11 @@ def _chunked(file: BinaryIO, kind: _Chunks, end: int) -> Extent:
 
 
 def _flac(file: BinaryIO, end: int) -> bool:
-    """Whether the file ends with the frame that its header makes the last, and is no longer."""
+    """Whether a FLAC file ends with the last frame that its header implies, and is no longer."""
     info = _at(file, 8, 18)
     block, largest = int.from_bytes(info[2:4]), int.from_bytes(info[7:10])
     frames = -(-(int.from_bytes(info[13:]) % 2**36) // max(block, 1))
-    if not 0 < frames <= 0x110000:  # A frame's number is coded as in UTF-8, which ends there.
+    if not 0 < frames <= 0x110000:  # A frame's number is coded as UTF-8, which has this limit.
         return False
     offset, is_last = 4, False
     while not is_last and offset < end:
@@ -132,7 +132,7 @@ def _flac(file: BinaryIO, end: int) -> bool:
 
 
 def _ogg(file: BinaryIO, end: int) -> bool:
-    """Whether it is one stream, and not a chain of them."""
+    """Whether an Ogg file is a single stream, and not a chain of them."""
     tail = _at(file, max(0, end - _MAX_OGG_PAGE), _MAX_OGG_PAGE)
     page = tail[tail.rfind(b"OggS\0") :]
     if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
@@ -142,25 +142,25 @@ def _ogg(file: BinaryIO, end: int) -> bool:
 
 
 def _mp3(file: BinaryIO, end: int) -> bool:
-    """Whether a Xing header gives the length, and counts all the bytes."""
+    """Whether an MP3 file has a Xing header that gives its length and counts all of its bytes."""
     tag, offset = _at(file, 0, 10), 0
     if tag.startswith(b"ID3"):
         offset = 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(tag[6:])))
     xing = rb"\xff.{12,37}(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)"
     if not (found := re.match(xing, _at(file, offset, 64), re.DOTALL)):
         return False
-    # Some encoders count the tag in front as well.
+    # Some encoders count the leading ID3 tag as well.
     if int.from_bytes(found[1]) > end:
         raise Truncated
     return 0 <= end - offset - int.from_bytes(found[1]) <= _MAX_MP3_TRAILER
 
 
 def measure(file: BinaryIO) -> Extent:
-    """Raises `Truncated` or `Joined` where the bytes show that."""
+    """Compares a file's header with its bytes. May raise `Truncated` or `Joined`."""
     magic, end = _at(file, 0, 4), file.seek(0, os.SEEK_END)
     if magic in _CONTAINERS:
         return _chunked(file, _CONTAINERS[magic], end)
-    if magic == b".snd":  # Sun's format.
+    if magic == b".snd":  # Sun's AU format.
         offset, size = struct.unpack(">II", _at(file, 4, 8).ljust(8))
         if end < offset + size and size != _WRAP - 1:
             raise Truncated

@@ -24,8 +24,9 @@ def _clips(source: Path) -> dict[str, Path]:
 
 
 def name_inputs(sources: Iterable[Path]) -> dict[str, Path]:
-    """Names a file as given, an index's clips as listed, and a folder's from that folder on.
+    """Expands files, folders and index tables into each clip's path, keyed by its output name.
 
+    A file is named as given, an index's clips as listed, and a folder's clips from that folder on.
     So `site/val` gives `val/00000.flac`, as the site's own index does. If two clips would share a
     name, every clip is named by its whole path.
     """

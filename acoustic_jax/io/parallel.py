@@ -1,4 +1,4 @@
-"""Working through many files in threads, where one bad file does not hide the others."""
+"""Processing many files in threads, and reporting all the bad ones together."""
 
 import os
 from collections import deque
@@ -11,9 +11,9 @@ from acoustic_jax.errors import UserError, fault
 
 
 def map_files[T, U](function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """Maps in threads, in order and only a few items ahead.
+    """Yields `function(item)` in order, computed in threads only a few items ahead.
 
-    After a fault nothing more is yielded, but every item is tried, so one message names them all.
+    After a `UserError` nothing more is yielded, but every item is tried, so one error names all.
     """
     workers = min(os.cpu_count() or 1, 16)
     faults: dict[str, None] = {}
@@ -41,7 +41,7 @@ def map_files[T, U](function: Callable[[T], U], items: Iterable[T]) -> Iterator[
 def try_each[T, U](
     function: Callable[[T], U], items: Iterable[T], label: str
 ) -> list[U | UserError]:
-    """Each item's result, or the `UserError` that it raised."""
+    """Returns each item's result or `UserError`. `label` is the title of the progress bar."""
 
     def attempt(item: T) -> U | UserError:
         try:
@@ -53,7 +53,7 @@ def try_each[T, U](
 
 
 def map_good_files[T, U](function: Callable[[T], U], items: Iterable[T], label: str) -> list[U]:
-    """The results for the items that raise no `UserError`. Each of the others is a `fault`."""
+    """Returns the successful items' results, and reports each `UserError` through `fault`."""
     results = try_each(function, items, label)
     fault(*(str(result) for result in results if isinstance(result, UserError)))
     return [result for result in results if not isinstance(result, UserError)]

@@ -1,7 +1,7 @@
 """Folders in Google Cloud Storage, which are used through a local copy.
 
-A bucket cannot rename or lock. So a folder there is whole only if it has its marker file, which is
-uploaded last and removed first; and a lock is a file that its holder keeps rewriting.
+A bucket cannot rename or lock. So a folder there is complete only if it has its marker file, which
+is uploaded last and removed first; and a lock is a file that its holder keeps rewriting.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from typing import Any
 
 from acoustic_jax.errors import UserError, named_failure
 
-BEAT_SECONDS = 5.0
+BEAT_SECONDS = 5.0  # The heartbeat: how often the holder of a lock rewrites it.
 
 
 def is_remote(place: object) -> bool:
@@ -22,14 +22,14 @@ def is_remote(place: object) -> bool:
 
 
 def _path(url: str) -> Any:
-    from etils import epath  # Here, as `--help` needs `is_remote`.
+    from etils import epath  # Imported late, since `--help` loads this module for `is_remote`.
 
     return epath.Path(url)
 
 
 def _files(folder: Any, prefix: str = "") -> Iterator[str]:
     for child in folder.iterdir():
-        if child.name in ("", ".", "..") or child == folder:  # A bucket takes any name.
+        if child.name in ("", ".", "..") or child == folder:  # A bucket allows such names.
             continue
         if child.is_dir():
             yield from _files(child, f"{prefix}{child.name}/")
@@ -38,7 +38,10 @@ def _files(folder: Any, prefix: str = "") -> Iterator[str]:
 
 
 class Copy:
-    """Keeps a local `folder` and the one at `url` the same. Other files there are left alone."""
+    """Synchronises a local `folder` with the one at `url`, leaving other files there alone.
+
+    `marker` is the name of the file that marks a folder as complete.
+    """
 
     def __init__(self, url: str, folder: Path, marker: str) -> None:
         self.url, self.remote, self.folder, self.marker = url, _path(url), folder, marker
@@ -52,11 +55,12 @@ class Copy:
         return PurePosixPath(name).name == self.marker, -name.count("/")
 
     def names(self) -> list[str]:
-        """Of the files at the URL."""
+        """Returns the relative paths of the files at the URL."""
         with named_failure(f"{self.url}: cannot be read"):
             return list(_files(self.remote)) if self.remote.exists() else []
 
     def pull(self, names: list[str]) -> None:
+        """Downloads the files with these relative paths."""
         with named_failure(f"{self.url}: cannot be read"):
             for name in names:
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +68,7 @@ class Copy:
         self._known = self._stamps() if names else {}
 
     def push(self, *, remove: bool = False) -> None:
-        """Uploads what has changed. Only the holder of the lock may `remove` what is gone."""
+        """Uploads changed files. `remove`, which needs the lock, also deletes those now gone."""
         stamps = self._stamps()
         changed = [name for name in stamps if stamps[name] != self._known.get(name)]
         gone = self._known.keys() - stamps.keys()
@@ -78,7 +82,10 @@ class Copy:
 
 @contextlib.contextmanager
 def lease(url: str, refusal: str) -> Iterator[None]:
-    """Holds the lock file at `url`. One that a dead process left is taken after three beats."""
+    """Holds the lock file at `url`, or raises `UserError(refusal)` if another process has it.
+
+    A lock that stays unchanged for three heartbeats was left by a dead process, and is taken over.
+    """
     path, token, done = _path(url), secrets.token_hex(8), threading.Event()
 
     def read() -> str:
@@ -95,7 +102,7 @@ def lease(url: str, refusal: str) -> Iterator[None]:
             if read() not in ("", before):
                 raise UserError(refusal)
         path.write_text(token)
-        time.sleep(BEAT_SECONDS / 2)  # Of two that start at once, the later writer goes on.
+        time.sleep(BEAT_SECONDS / 2)  # If two processes start at once, the later writer wins.
         if read() != token:
             raise UserError(refusal)
     thread = threading.Thread(target=beat, daemon=True)

@@ -34,8 +34,8 @@ def _stated_seconds(container: Any, stream: Any) -> float:
 
 
 def _frames(path: Path) -> Iterator[Any]:
-    """Raises at a frame that is damaged or missing, since all later times would be wrong."""
-    import av  # Here, as most files do not need it.
+    """Yields decoded frames. A damaged or missing one raises, as later times would be wrong."""
+    import av  # Imported late, since most files do not need it.
 
     options = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
     with path.open("rb") as file, contextlib.ExitStack() as stack:
@@ -55,7 +55,7 @@ def _frames(path: Path) -> Iterator[Any]:
             for packet in container.demux(stream):
                 try:
                     frames = packet.decode()
-                except av.FFmpegError:  # The last packet may fail: its recorder was stopped there.
+                except av.FFmpegError:  # Allowed at the end, where a recorder may be cut off.
                     failed |= not any(header in bytes(packet) for header in _HEADERS)
                     continue
                 for frame in frames:
@@ -67,7 +67,7 @@ def _frames(path: Path) -> Iterator[Any]:
         except (av.FFmpegError, OSError) as error:
             raise UserError(f"{path}: is damaged at {seconds:.1f} s") from error
         stated, slack = _stated_seconds(container, stream), _SLACK
-        if container.format.name == "flac":  # It has no padding.
+        if container.format.name == "flac":  # FLAC has no encoder padding.
             slack = 1e-6
         if seconds < stated - slack:
             found = f"it has {seconds:.1f} of its {stated:.1f} s"
@@ -75,7 +75,7 @@ def _frames(path: Path) -> Iterator[Any]:
 
 
 def blocks(path: Path) -> Iterator[tuple[int, Samples]]:
-    """The samples with their rate. Joined files all get the first one's rate and channels."""
+    """Yields `(sample rate, block)`. Joined files get the first one's rate and channels."""
     import av
 
     form = None
@@ -100,7 +100,7 @@ def blocks(path: Path) -> Iterator[tuple[int, Samples]]:
 class _Cursor:
     """Serves a file's windows in one pass, to threads that ask for them roughly in order.
 
-    Seeking is not exact in these formats, so a window that has been passed needs another pass.
+    Seeking is not exact in these formats, so going back means decoding again from the start.
     """
 
     def __init__(self, path: Path) -> None:
@@ -146,5 +146,5 @@ def _cursor(path: Path, version: object) -> _Cursor:
 
 
 def read(path: Path, first: int, last: int, frames: int) -> Samples:
-    """Samples `first` to `last` of a file that has `frames` of them."""
+    """Returns samples `first` to `last` of a file that is `frames` samples long."""
     return _cursor(path.resolve(), file_version(path)).read(first, last, frames)

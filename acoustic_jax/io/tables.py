@@ -16,7 +16,7 @@ from acoustic_jax.errors import UserError, fault, listing
 from acoustic_jax.io.files import atomic
 
 MAX_BYTES = 2**28
-MAX_TARGETS = 10**8
+MAX_TARGETS = 10**8  # The limit on clips times classes.
 _DELIMITERS = "\t;,|"
 _MAX_TITLE_ROWS = 20
 _SYNONYMS = {
@@ -28,20 +28,20 @@ _SYNONYMS = {
     "event_onset": "onset",
     "event_offset": "offset",
 }
-# Other names that a column is known by, if the table has none of its own name.
-_STAND_INS = {
+# Other names for a column, which apply only if no column has the standard name.
+_FALLBACK_NAMES = {
     "path": ("file_name", "filepath", "file_path", "fname", "audio", "audio_file", "clip"),
     "label": ("labels", "class", "class_name", "category", "scene", "event", "event_labels"),
     "recording": ("identifier",),
 }
 _ENCODINGS = ("utf-8", "windows-1252")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # Its mark may separate thousands.
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # As in 1,200: thousands or a decimal?
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """A row's cells by column name, the file and line to name, and its table's decimal mark."""
+    """A table row: its file and line for messages, its cells by column, and the decimal mark."""
 
     where: str
     cells: dict[str, str]
@@ -54,7 +54,7 @@ class Row:
         return self.cells[column]
 
     def number(self, column: str) -> float:
-        """NaN after a `fault`."""
+        """Parses a cell. A bad or ambiguous one is reported through `fault`, and gives NaN."""
         text = self.cells.get(column, "")
         try:
             value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
@@ -83,12 +83,12 @@ class Row:
 
 
 def canonical(label: str) -> str:
-    """One spelling for labels that differ only in letter case, spacing or Unicode form."""
+    """Normalises a label's letter case, spacing and Unicode form, for comparisons."""
     return " ".join(unicodedata.normalize("NFC", label).casefold().split())
 
 
 def spellings(labels: Iterable[str]) -> dict[str, str]:
-    """The first spelling of each label, by its canonical one and in that order."""
+    """Maps each canonical label to its first spelling, sorted by canonical label."""
     first: dict[str, str] = {}
     for label in dict.fromkeys(labels):
         first.setdefault(canonical(label), label)
@@ -104,7 +104,7 @@ def check_size(path: Path, clips: int, classes: int) -> None:
 
 
 def target_of(labels: Iterable[str], classes: Iterable[str]) -> tuple[float, ...]:
-    """For each canonical class, 1 if it is among the labels."""
+    """Returns the multi-hot vector of `labels`. `classes` must already be canonical."""
     keys = set(map(canonical, labels))
     return tuple(1.0 if key in keys else 0.0 for key in classes)
 
@@ -112,14 +112,14 @@ def target_of(labels: Iterable[str], classes: Iterable[str]) -> tuple[float, ...
 def _column_names(cells: Sequence[str]) -> list[str]:
     names = [re.sub(r"[\s-]+", "_", cell.casefold()) for cell in cells]
     names = [_SYNONYMS.get(name, name) for name in names]
-    for name, others in _STAND_INS.items():
+    for name, others in _FALLBACK_NAMES.items():
         if name not in names and len(found := set(others).intersection(names)) == 1:
             names[names.index(found.pop())] = name
     return names
 
 
 def _decimal_mark(cells: Sequence[str], delimiter: str) -> str:
-    """A comma if some number can mean nothing else, or if semicolons suggest one."""
+    """Returns "," if a number can only have a decimal comma or semicolons suggest it, else "."."""
     commas = (cell for cell in cells if "," in cell and re.fullmatch(r"[-+]?\d+,\d+", cell))
     if not all(map(_GROUPED.fullmatch, commas)):
         return ","
@@ -149,7 +149,7 @@ def read_text(path: Path) -> str:
 def _split(
     path: Path, text: str, delimiter: str, limit: int | None = None
 ) -> list[tuple[int, list[str]]]:
-    """The rows that are not empty, with their line numbers; with a limit, only the first ones."""
+    """Returns the non-empty rows, or the first `limit` of them, with their line numbers."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows = []
     try:
@@ -168,7 +168,7 @@ def _split(
 def read_table(path: Path, required: Sequence[str], *, headerless: Sequence[str] = ()) -> list[Row]:
     """Reads the rows under the header that has the `required` columns.
 
-    A file without that header has the `headerless` columns first, if there are any.
+    If there is no such header, `headerless` names the first columns; if it is empty, this raises.
     """
     text = read_text(path)
     tops = {delimiter: _split(path, text, delimiter, _MAX_TITLE_ROWS) for delimiter in _DELIMITERS}
@@ -186,7 +186,7 @@ def read_table(path: Path, required: Sequence[str], *, headerless: Sequence[str]
             raise UserError(f"{path}, line {header_line}: repeated columns: {listing(repeated)}")
     elif headerless:
         delimiter = max(tops, key=lambda key: sum(len(cells) > 1 for _, cells in tops[key]))
-        delimiter = "\t" if re.search(r"\S\t\S", text) else delimiter  # The first rows may be bare.
+        delimiter = "\t" if re.search(r"\S\t\S", text) else delimiter  # Early rows may lack tabs.
         header_line, names = 0, [*headerless, *[""] * max(len(c) for _, c in tops[delimiter])]
     else:
         raise UserError(

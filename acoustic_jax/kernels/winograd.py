@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 WIDTH = _TILE = 4
-_POINTS = (0, 1, -1, 2, -2, 0.5)  # And infinity. Powers of two round least.
+_POINTS = (0, 1, -1, 2, -2, 0.5)  # Interpolation points, plus infinity. Powers of two round least.
 
 
 def _evaluation(terms: int) -> np.ndarray:
@@ -30,7 +30,10 @@ def _combine(matrix: np.ndarray, arrays: Sequence[Array]) -> list[Any]:
 def correlate(
     x: Float[Array, "batch frames channels"], kernel: Float[Array, "4 channels filters"]
 ) -> Float[Array, "batch frames-3 filters"]:
-    """The transpose of multiplying two polynomials by evaluating them and interpolating."""
+    """Cross-correlates `x` with `kernel` over frames, without padding.
+
+    The algorithm is the transpose of polynomial multiplication by evaluation and interpolation.
+    """
     frames, span = x.shape[1] - WIDTH + 1, _TILE + WIDTH - 1
     tiles = -(-frames // _TILE)
     x = jnp.pad(x, [(0, 0), (0, _TILE * (tiles + 1) - x.shape[1]), (0, 0)])

@@ -8,9 +8,9 @@ from jaxtyping import Float
 
 from acoustic_jax.metrics.tagging import retrieval_metrics
 
-TOLERANCE = 1.0  # s
+TOLERANCE = 1.0  # The largest error in s at which a predicted vehicle matches a true one.
 
-Vehicles = Mapping[Any, Sequence[tuple[float, str]]]  # Each clip's times and labels.
+Vehicles = Mapping[Any, Sequence[tuple[float, str]]]  # Each clip's (time in s, label) pairs.
 
 
 def counting_metrics(
@@ -18,11 +18,11 @@ def counting_metrics(
     true: Float[np.ndarray, "clips labels"],
     labels: Sequence[str],
 ) -> dict[str, Any]:
-    """Scores the raw and the rounded predictions; tau-b punishes raw ones for having no ties.
+    """Scores the raw and the rounded predictions; tau-b penalises raw ones for having no ties.
 
     A tau that is undefined is None, and `notes` says why.
     """
-    from scipy.stats import kendalltau  # A second to import, which `predict` need not pay.
+    from scipy.stats import kendalltau  # Takes a second to import, and `predict` does not need it.
 
     metrics: dict[str, Any] = {"clips": len(true)}
     notes = []
@@ -42,7 +42,7 @@ def counting_metrics(
 
 
 def count_pairs(predicted: Sequence[float], true: Sequence[float]) -> int:
-    """The most pairs within `TOLERANCE`. On a line, taking the earliest one first is optimal."""
+    """Counts one-to-one matches within `TOLERANCE`. Matching greedily by time is optimal."""
     left, pairs = sorted(predicted, reverse=True), 0
     for time in sorted(true):
         while left and left[-1] < time - TOLERANCE:
@@ -54,7 +54,7 @@ def count_pairs(predicted: Sequence[float], true: Sequence[float]) -> int:
 
 
 def vehicle_metrics(predicted: Vehicles, true: Vehicles, labels: Sequence[str]) -> dict[str, Any]:
-    """A vehicle is found if one with its label is predicted near its time, and finds no other."""
+    """Returns precision, recall and F1 of vehicles, matched one to one by label and time."""
     totals = np.zeros((len(labels), 3))
     for clip in {*predicted, *true}:
         for label, total in zip(labels, totals, strict=True):

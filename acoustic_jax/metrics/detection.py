@@ -1,4 +1,4 @@
-"""Detection scores, as `sed_eval` defines them. A long event costs no more than a short one."""
+"""Sound event detection scores, as in `sed_eval`. Their cost is independent of event length."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,12 +8,12 @@ from jaxtyping import Float, Int
 
 from acoustic_jax.metrics.tagging import ratio, retrieval_metrics
 
-COLLAR = 0.2  # s, for an onset or offset.
-OFFSET_SHARE = 0.5  # Or, for an offset, this much of the true event's length.
+COLLAR = 0.2  # The tolerance in s for an onset or offset, as in `sed_eval`.
+OFFSET_SHARE = 0.5  # An offset may also be wrong by this fraction of the true event's length.
 
 
 class Timeline(NamedTuple):
-    """The events of many clips, with times in s."""
+    """The events of many clips: each one's clip index, class index, and times in s."""
 
     clips: Int[np.ndarray, " events"]
     classes: Int[np.ndarray, " events"]
@@ -22,15 +22,15 @@ class Timeline(NamedTuple):
 
 
 def _span(*timelines: Timeline) -> float:
-    """Longer than any clip, so that clips can be laid end to end."""
+    """Returns a time in s after every event's end, so that clips can be laid end to end."""
     return float(np.ceil(max(timeline.offsets.max(initial=0) for timeline in timelines)) + 2)
 
 
 def _segment_metrics(predicted: Timeline, true: Timeline, classes: Sequence[str]) -> dict[str, Any]:
-    """An event covers the seconds from floor(onset) to ceil(offset)."""
+    """Scores segments of 1 s. An event covers those from floor(onset) to ceil(offset)."""
     span = _span(predicted, true)
     ends = [t.clips * span + [np.floor(t.onsets), np.ceil(t.offsets)] for t in (predicted, true)]
-    edges = np.unique(np.hstack(ends))  # Nothing changes between two of these.
+    edges = np.unique(np.hstack(ends))  # No event starts or ends between two adjacent edges.
     seconds = np.diff(edges, append=edges[-1:])
     places = [np.searchsorted(edges, x) for x in ends]
 
@@ -57,8 +57,8 @@ def _segment_metrics(predicted: Timeline, true: Timeline, classes: Sequence[str]
 
 
 def _matches(predicted: Timeline, true: Timeline, classes: int) -> int:
-    """The most pairs of a true event and a predicted one that is close to it, each used once."""
-    from scipy import sparse  # Slow to import, which `predict` need not pay.
+    """Counts the most one-to-one matches of true and predicted events, within the collars."""
+    from scipy import sparse  # Slow to import, and `predict` does not need it.
 
     if not len(predicted.clips) or not len(true.clips):
         return 0
@@ -68,7 +68,7 @@ def _matches(predicted: Timeline, true: Timeline, classes: int) -> int:
         starts + np.hstack([predicted.onsets, true.onsets]), [len(predicted.clips)]
     )
     order = np.argsort(ours)
-    # Wide enough for any rounding in those sums. The exact test follows.
+    # Candidates come from a wider collar, to allow for rounding above. The exact test follows.
     first, last = np.searchsorted(ours[order], theirs + 1.1 * COLLAR * np.array([[-1], [1]]))
     rows = np.repeat(np.arange(len(theirs)), last - first)
     columns = order[np.arange(len(rows)) + (last - np.cumsum(last - first))[rows]]
@@ -83,7 +83,7 @@ def _matches(predicted: Timeline, true: Timeline, classes: int) -> int:
 def detection_metrics(
     predicted: Timeline, true: Timeline, classes: Sequence[str]
 ) -> dict[str, Any]:
-    """Scores over segments of 1 s, then `event_f1` and its parts over whole events."""
+    """Returns the segment-based (1 s) scores, and the event-based F1, precision and recall."""
     hits, claimed, present = (
         _matches(predicted, true, len(classes)),
         len(predicted.clips),

@@ -1,4 +1,4 @@
-"""Accuracy of one label a clip."""
+"""Accuracy and the confusion matrix, for clips with one label each."""
 
 from collections.abc import Sequence
 from typing import Any

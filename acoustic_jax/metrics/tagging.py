@@ -20,8 +20,9 @@ def retrieval_metrics(
 ) -> dict[str, Any]:
     """Micro, class-wise and macro precision, recall and F1. None stands for 0 / 0.
 
-    A class that is never predicted scores 0, and stays in the macro means. One that is never true
-    has no scores of its own.
+    The arguments count each class's true positives (`hits`), predictions (`claimed`) and true items
+    (`present`). A class that is never predicted scores 0, and stays in the macro means. One that is
+    never true has no scores of its own.
     """
     fractions = {
         "f1": (2 * hits, claimed + present),
@@ -43,7 +44,7 @@ def tagging_metrics(
     true: Bool[np.ndarray, "clips classes"],
     classes: Sequence[str],
 ) -> dict[str, Any]:
-    """Over (clip, label) pairs. `macro_harmonic_f1` is the official script's class-wise F1."""
+    """Scores (clip, label) pairs. `macro_harmonic_f1` is the official script's class-wise F1."""
     metrics = retrieval_metrics((predicted & true).sum(0), predicted.sum(0), true.sum(0), classes)
     means = metrics["macro_precision"], metrics["macro_recall"]
     harmonic = None if None in means else float(statistics.harmonic_mean(means))
@@ -53,7 +54,7 @@ def tagging_metrics(
 def mean_average_precision(
     scores: Float[np.ndarray, "clips classes"], true: Bool[np.ndarray, "clips classes"]
 ) -> float | None:
-    """Over the classes that have a true clip. Tied clips are retrieved together."""
+    """Averages over the classes with a positive clip. Tied clips are retrieved together."""
     precisions: list[Any] = []
     for column, relevant in zip(scores.T, true.T, strict=True):
         if len(found := np.sort(column[relevant])):

@@ -1,4 +1,4 @@
-"""Layers with PyTorch's initialisers and constants, which leave padding out."""
+"""Layers that ignore padded frames, and use PyTorch's initialisers and constants."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,33 +13,36 @@ from acoustic_jax.kernels import winograd
 
 Mask = Bool[Array, "batch frames"]
 
+_MIN_VARIANCE = 1e-10  # `Standardize` takes a feature with no more variance than this as constant.
+
 
 def frame_mask(frames: Int[Array, " batch"], size: int) -> Mask:
+    """Returns a `[batch, size]` mask that is true for each clip's first `frames` frames."""
     return jnp.arange(size) < frames[:, None]
 
 
 def zero_padding(x: Float[Array, "batch frames ..."], mask: Mask) -> Array:
-    """Zeroes padded frames, so that a convolution sees there what it sees past a clip's end."""
+    """Zeroes padded frames, so that a convolution treats them like its own zero padding."""
     return jnp.where(mask.reshape(mask.shape + (1,) * (x.ndim - 2)), x, 0)
 
 
 def uniform(fan_in: int, offset: float = 0.0) -> Callable[[Array, tuple[int, ...]], Array]:
-    """PyTorch's default for kernels and biases: uniform within 1 / sqrt(fan_in) of zero."""
+    """Returns PyTorch's default initialiser, uniform within 1 / sqrt(fan_in) of `offset`."""
     low, high = offset - fan_in**-0.5, offset + fan_in**-0.5
     return lambda key, shape: jax.random.uniform(key, shape, minval=low, maxval=high)
 
 
 def matmul(x: Float[Array, "*rows n"], matrix: Float[Array, "n m"], dtype: str) -> Array:
-    """`x @ matrix`, multiplied in `dtype`. With one axis of rows, its gradient copies nothing."""
+    """Computes `x @ matrix` in `dtype`. Flattening the rows avoids copies in the gradient."""
     product = x.reshape(-1, x.shape[-1]).astype(dtype) @ matrix.astype(dtype)
     return product.astype(x.dtype).reshape(*x.shape[:-1], -1)
 
 
 class Dense(nn.Module):
-    """Initialised for `fan_in` inputs if that is given, with `offset` added to the bias."""
+    """A linear layer. `fan_in` overrides its initialisers' fan-in; `offset` shifts the bias's."""
 
     features: int
-    dtype: str | None = None  # Of the product; by default that of the inputs.
+    dtype: str | None = None  # The matrix product's dtype; by default, that of the inputs.
     fan_in: int | None = None
     offset: float = 0.0
     zero_bias: bool = False
@@ -69,7 +72,7 @@ class Conv1D(nn.Module):
         x = jnp.pad(x, [(0, 0), (self.padding, self.padding), (0, 0)])
 
         def one_product(x: Array, kernel: Array) -> Array:
-            """On a CPU, its gradients are far faster than a convolution's."""
+            """Convolves by one matrix product (im2col), whose gradient is far faster on a CPU."""
             frames = x.shape[1] - (self.width - 1) * self.dilation
             taps = [x[:, tap * self.dilation :][:, :frames] for tap in range(self.width)]
             return matmul(jnp.concatenate(taps, -1), kernel.reshape(fan_in, -1), self.dtype)
@@ -80,7 +83,7 @@ class Conv1D(nn.Module):
 
 
 def dilated_layers(x: Array, mask: Mask, dilations: Sequence[int], dtype: str) -> Array:
-    """Residual convolutions of width 3, over frames that are zero on padding."""
+    """Applies a residual convolution of width 3 for each dilation. Padding in `x` must be zero."""
     for index, dilation in enumerate(dilations):
         y = Conv1D(x.shape[-1], 3, dilation, dilation, dtype, name=f"conv_{index}")(x)
         # Not batch norm, whose statistics would make a count depend on the batch's traffic.
@@ -89,7 +92,7 @@ def dilated_layers(x: Array, mask: Mask, dilations: Sequence[int], dtype: str) -
 
 
 class DilatedLayers(nn.Module):
-    """The same, under a name of their own."""
+    """`dilated_layers` as a module, so that its parameters have their own scope."""
 
     dilations: Sequence[int]
     dtype: str
@@ -108,7 +111,7 @@ class Moments(NamedTuple):
 
 
 def moments(x: Float[Array, "batch frames *features"], mask: Mask) -> Moments:
-    """Of the real frames."""
+    """Returns each feature's moments over the frames that are not padding."""
     count = mask.sum().astype(x.dtype)
     mean = zero_padding(x, mask).sum((0, 1)) / jnp.maximum(count, 1)
     squares = jnp.square(zero_padding(x - mean, mask)).sum((0, 1))
@@ -116,7 +119,7 @@ def moments(x: Float[Array, "batch frames *features"], mask: Mask) -> Moments:
 
 
 class Affine(NamedTuple):
-    """A norm as a function. `centre` is there to keep digits, and takes no gradient."""
+    """A normalisation as an affine map. `centre` preserves precision, and has no gradient."""
 
     centre: Array
     scale: Array
@@ -127,7 +130,7 @@ class Affine(NamedTuple):
 
 
 class BatchNorm(nn.Module):
-    """Batch norm over the real frames of the global batch; padded frames come out as zero.
+    """Batch norm over the global batch, ignoring padded frames, which come out as zero.
 
     As in PyTorch and unlike linen's, the running variance is the unbiased one.
     """
@@ -137,7 +140,7 @@ class BatchNorm(nn.Module):
 
     @nn.compact
     def affine(self, batch: Moments, *, train: bool) -> Affine:
-        """The norm of a batch with these moments, for a caller that applies it itself."""
+        """Returns the normalisation for these batch moments, for the caller to apply."""
         shape = batch.mean.shape
         scale = self.param("scale", nn.initializers.ones, shape)
         bias = self.param("bias", nn.initializers.zeros, shape)
@@ -178,5 +181,5 @@ class Standardize(nn.Module):
             var.value = (1 - share) * (var.value + share * shift**2) + share * batch_var
         # A feature that never varied in training is only centred.
         return zero_padding(
-            (x - mean.value) * lax.rsqrt(jnp.where(var.value > 1e-10, var.value, 1)), mask
+            (x - mean.value) * lax.rsqrt(jnp.where(var.value > _MIN_VARIANCE, var.value, 1)), mask
         )

@@ -23,9 +23,10 @@ from acoustic_jax.metrics.tagging import tagging_metrics
 
 
 def _matcher(reference: Iterable[str]) -> Callable[[str], str | None]:
-    """Finds a prediction's clip in the reference. Its path may have more folders in front.
+    """Returns a function from a predicted clip's path to the reference's, or to None.
 
-    A Task 4 clip may be spelt as the challenge lists it, if that can only mean one clip.
+    The predicted path may have more folders in front. A Task 4 clip may be spelt as the challenge
+    lists it, if that can only mean one clip.
     """
     names = {unicodedata.normalize("NFC", name): name for name in reference}
     listed = collections.defaultdict(list)
@@ -68,6 +69,7 @@ def _join[T](predicted: Mapping[str, T], reference: Iterable[str], file: Path) -
 
 
 def score_counting(reference: Path, predictions: Path) -> dict[str, Any]:
+    """Scores counts. Every clip in the reference needs a prediction."""
     true = read_counts(reference)
     predicted = _join(read_counts(predictions, predicted=True), true, predictions)
     if missing := [name for name in true if name not in predicted]:
@@ -77,20 +79,25 @@ def score_counting(reference: Path, predictions: Path) -> dict[str, Any]:
 
 
 def score_vehicles(reference: Path, predictions: Path) -> dict[str, Any]:
-    """A site lists all its splits, so those that the predictions never name are left out."""
+    """Scores vehicle times. Splits of the reference that no prediction names are left out."""
     true, predicted = read_vehicles(reference), read_vehicles(predictions)
     find = _matcher(true)
     # The reference need not list a clip that no vehicle passes.
     for name, own in predicted.items():
         if not find(name):
             beside = [x for x in _endings(name) if os.path.isfile(reference.parent / x)]  # noqa: PTH113
-            true |= {empty: [] for empty in beside[-1:] or [name] * (not own)}
+            if beside:
+                true[beside[-1]] = []
+            elif not own:
+                true[name] = []
     predicted = _join(predicted, true, predictions) if predicted else {}
 
     tops = [{name.partition("/")[0] for name in side} for side in (true, predicted)]
     left_out = tops[0].intersection(SPLITS) - tops[1] if tops[1].intersection(SPLITS) else set()
     true = {name: own for name, own in true.items() if name.partition("/")[0] not in left_out}
-    notes = [f"only the clips in {listing(sorted(tops[0] - left_out))} are scored"] * bool(left_out)
+    notes = []
+    if left_out:
+        notes.append(f"only the clips in {listing(sorted(tops[0] - left_out))} are scored")
     if repeats := sum(len(x) - len(set(x)) for side in (true, predicted) for x in side.values()):
         notes.append(f"{repeats} rows repeat another's path, time and label, and count once")
     ours, theirs = ({k: list(set(x)) for k, x in side.items()} for side in (predicted, true))
@@ -102,7 +109,7 @@ def _scene_labels(path: Path, *, predicted: bool) -> dict[str, str]:
 
 
 def score_scenes(reference: Path, predictions: Path) -> dict[str, Any]:
-    """A clip without a prediction counts as wrong."""
+    """Scores scene labels. A clip without a prediction counts as wrong."""
     true = _scene_labels(reference, predicted=False)
     predicted = _join(_scene_labels(predictions, predicted=True), true, predictions)
     classes = spellings(true.values())
@@ -134,7 +141,7 @@ def _score_lists[T](
     label_of: Callable[[T], str],
     metrics: Callable[[list[list[T]], list[list[T]], list[str]], dict[str, Any]],
 ) -> dict[str, Any]:
-    """A clip without a row counts as one with nothing predicted."""
+    """Scores each clip's list of tags or events. A clip without a row predicts nothing."""
     clips = [predicted.get(name, []) for name in true], list(true.values())
     ours, theirs = ([label_of(item) for clip in side for item in clip] for side in clips)
     classes = list(spellings(theirs + ours).values())

@@ -1,4 +1,4 @@
-"""Training in several processes. The first, the leader, alone touches the workdir."""
+"""Training in several processes. Only the first one, the leader, uses the workdir."""
 
 import atexit
 import contextlib
@@ -22,7 +22,7 @@ from acoustic_jax.errors import UserError, exit_status, named_failure
 from acoustic_jax.sharding import by_batch, make_mesh, place
 
 _HEARTBEAT_SECONDS = 20  # A process that is silent for this long is taken for dead.
-_PATIENCE_MS = 7 * 24 * 3600 * 1000  # The leader may prepare data for hours.
+_BARRIER_TIMEOUT_MS = 7 * 24 * 3600 * 1000  # The leader may prepare data for hours.
 _calls = itertools.count()
 
 
@@ -44,27 +44,28 @@ def joined(
 
     Without a `coordinator`, JAX finds them from SLURM or Cloud TPU.
     """
-    jax.config.update("jax_enable_preemption_service", False)  # `Stop` takes SIGTERM.
+    jax.config.update("jax_enable_preemption_service", False)  # `Stop` handles SIGTERM.
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for the leader.
     with named_failure("cannot join the other processes"):
         jax.distributed.initialize(
             *(coordinator, processes, process_id),
             cluster_detection_method="deactivate" if coordinator else None,
-            coordinator_bind_address=coordinator,  # Or it would listen on every interface.
+            coordinator_bind_address=coordinator,  # The default is every network interface.
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         )
     leads = is_leader()
     if not leads:
         logging.getLogger("acoustic_jax").setLevel(logging.ERROR)
     try:
-        # Links between CPUs must open within 30 s of each other, which compiling could exceed.
+        # CPU processes must connect within 30 s of each other. Compiling could take longer than
+        # that, so a trivial collective opens the connections now.
         mesh = make_mesh()
         place(np.zeros(mesh.size), by_batch(mesh), mesh.size).sum().block_until_ready()
         yield
     except BaseException as error:
-        # JAX would wait at exit for processes that wait for this one. The leader gives them a
-        # moment to say why they stop, as its end ends theirs.
-        atexit.register(_exit, exit_status(error), 2 * leads)
+        # Exit directly, since JAX's shutdown would wait for processes that wait for this one. The
+        # leader's exit ends the others, so it first gives them 2 s to report their own errors.
+        atexit.register(_exit, exit_status(error), 2 if leads else 0)
         if re.search("Gloo|NCCL|Coordination", str(error)) and not isinstance(error, UserError):
             cause = str(error).partition("\n")[0]
             raise UserError(f"lost another process; the same commands resume. {cause}") from error
@@ -81,9 +82,9 @@ def on_leader[T](work: Callable[[], T]) -> T:
             outcome = work(), None
         except (UserError, OSError) as error:
             outcome = None, error
-    get_barrier_sync_fn()(key=f"acoustic_jax_{next(_calls)}", timeout_ms=_PATIENCE_MS)
+    get_barrier_sync_fn()(key=f"acoustic_jax_{next(_calls)}", timeout_ms=_BARRIER_TIMEOUT_MS)
     message = pickle.dumps(outcome)
-    # Sizes are powers of two, so that few are compiled. Unpickling ignores the padding.
+    # Padding to a power of two leaves few sizes to compile. Unpickling ignores the padding.
     size = 1 << int(broadcast_one_to_all(np.int32(max(10, len(message).bit_length()))))
     words = broadcast_one_to_all(np.frombuffer(message.ljust(size), np.int32))
     result, failure = outcome if is_leader() else pickle.loads(words.tobytes())

@@ -1,20 +1,20 @@
-"""Each vehicle's speed, from how fast its bearing sweeps and from the distance to its lane."""
+"""Estimating a vehicle's speed from its bearing's rate of change and the distance to its lane."""
 
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-_DISTANCE_ERROR = 0.15  # Of the logarithm of a counter's estimate for one vehicle.
-_SITE_ERROR = 0.2  # Likewise, of what all estimates at a site have in common.
+_DISTANCE_ERROR = 0.15  # The scale of a counter's error in one vehicle's log distance.
+_SITE_ERROR = 0.2  # The standard deviation of a whole site's bias in log distance.
 _OTHER_SIDE_COST = 4.0  # The log odds against traffic that keeps to the other side of the road.
 
 
 class Road(NamedTuple):
-    """The lanes' distances from the array through the air, in m, and their directions.
+    """Each lane's straight-line distance from the array, in m, and its direction.
 
-    A direction is 0 for `left` and 1 for `right`. If they are only `assumed`, the two may be found
-    to be the other way round.
+    A direction is 0 for `left` and 1 for `right`. If the directions are only `assumed`, `speeds`
+    swaps them when that fits the vehicles clearly better.
     """
 
     distances: tuple[float, ...]
@@ -24,9 +24,10 @@ class Road(NamedTuple):
     def speeds(
         self, directions: Int[np.ndarray, " vehicles"], motion: Float[np.ndarray, "vehicles 2"]
     ) -> Float[np.ndarray, " vehicles"]:
-        """In km/h, from a counter's `motion`; NaN for a direction that has no lane.
+        """Returns each vehicle's speed in km/h, or NaN if its direction has no lane.
 
-        The counter's own estimates of distance are rough, and only choose among the lanes.
+        `motion` holds a counter's logarithms of speed over distance (1/s) and of distance (m). Its
+        distances are rough, so they are used only to choose each vehicle's lane.
         """
         lanes, shifts = np.log(self.distances), np.linspace(-1, 1, 41)
         errors = (motion[:, 1, None] - lanes - shifts[:, None, None]) / _DISTANCE_ERROR

@@ -1,4 +1,4 @@
-"""From a window's scores to its tags and events, and tuning that on validation clips."""
+"""Thresholding a window's scores into tags and events, and tuning that on validation clips."""
 
 import dataclasses
 import itertools
@@ -10,22 +10,25 @@ from jaxtyping import Bool, Float
 
 from acoustic_jax.io.events import Event
 from acoustic_jax.metrics.detection import Timeline
-from acoustic_jax.tasks.base import Window
+from acoustic_jax.tasks.decoding import Window
 
 _THRESHOLDS = np.array([0.01, 0.02, 0.03, *np.arange(1, 20) / 20, 0.97, 0.98, 0.99])
-# Nearest to 0.5 first, as the first of equally good choices is taken.
+# The candidates are sorted by distance from 0.5, so that ties go to the one nearest to it.
 _THRESHOLDS = _THRESHOLDS[np.argsort(abs(_THRESHOLDS - 0.5), stable=True)]
-_MEDIAN_SECONDS = (0.0, 0.25, 0.5, 1.0, 2.0)
+_MEDIAN_SECONDS = (0.0, 0.25, 0.5, 1.0, 2.0)  # The median filter lengths that tuning tries.
 
 
 def half_filter(edges: np.ndarray, seconds: float) -> int:
-    """The frames on either side, in the filter of odd length that is nearest to `seconds`."""
+    """Returns the half-width in frames of the odd-length filter that is nearest to `seconds`.
+
+    `edges` are the frames' boundaries, in s.
+    """
     return round(max(0, seconds / (np.ptp(edges) / (len(edges) - 1)) - 1) / 2)
 
 
 def _smooth(window: Window, column: int, seconds: float) -> Float[np.ndarray, " frames"]:
-    """One class's frame scores, through a median filter."""
-    from scipy.ndimage import median_filter  # Slow to import, which other tasks need not pay.
+    """Returns one class's frame scores after a median filter of about `seconds`."""
+    from scipy.ndimage import median_filter  # Slow to import, and other tasks do not need it.
 
     assert window.frames is not None
     half = half_filter(window.edges, seconds)
@@ -35,9 +38,10 @@ def _smooth(window: Window, column: int, seconds: float) -> Float[np.ndarray, " 
 
 @dataclasses.dataclass(frozen=True)
 class Decoder:
-    """An event is a run of smoothed frames above their threshold, in a window that has its tag.
+    """The thresholds and median filters that turn a window's scores into tags and events.
 
-    The tuples have a value for each class. With `tags_from_frames`, a window's score is its highest
+    An event is a run of smoothed frames above their threshold, in a window that has its tag. The
+    tuples have a value for each class. With `tags_from_frames`, a window's score is its highest
     smoothed frame. A model without frame scores spreads each tag over its window.
     """
 
@@ -50,6 +54,7 @@ class Decoder:
     def plain(
         cls, classes: int, median_seconds: float = 0, tags_from_frames: bool = False
     ) -> "Decoder":
+        """Returns an untuned decoder, with every threshold at 0.5."""
         return cls(
             (0.5,) * classes, (0.5,) * classes, (median_seconds,) * classes, tags_from_frames
         )
@@ -65,6 +70,7 @@ class Decoder:
         return scores > np.array(self.tag_thresholds)
 
     def events(self, window: Window, scores: np.ndarray, classes: Sequence[str]) -> list[Event]:
+        """Returns a window's events, in s from the recording's start, given its tag `scores`."""
         events = []
         for column in np.flatnonzero(self.tags(scores)).tolist():
             changes = np.array([0, -1])
@@ -79,23 +85,23 @@ class Decoder:
         return events
 
     def tune_tags(self, scores: Float[np.ndarray, "clips classes"], true: np.ndarray) -> "Decoder":
-        """Gives the classes the thresholds with the best micro F1; 0.5 to one that has no clip."""
+        """Tunes tag thresholds for the best micro F1. A class with no positive clip gets 0.5."""
         claims = (scores > _THRESHOLDS[:, None, None]) & true.any(0)
         hits, claimed, columns = (claims & true).sum(1), claims.sum(1), np.arange(true.shape[1])
         f1, previous = 0.0, -1.0
-        while f1 > previous:  # Dinkelbach's method: given the F1, each class can choose alone.
+        while f1 > previous:  # Dinkelbach's method: for a fixed F1, the classes are independent.
             best = (2 * hits - f1 * claimed).argmax(0)
             found = (
                 2 * hits[best, columns].sum() / max(claimed[best, columns].sum() + true.sum(), 1)
             )
             f1, previous = found, f1
         tags = tuple(_THRESHOLDS[best].tolist())
-        # A clip's score is on another scale than its frames', unless it is the highest of them.
+        # Tag thresholds suit frames only if a clip's score is its highest frame's score.
         frames = tags if self.tags_from_frames else self.frame_thresholds
         return dataclasses.replace(self, tag_thresholds=tags, frame_thresholds=frames)
 
     def tune_frames(self, clips: Sequence[Sequence[Window]], true: Timeline) -> "Decoder":
-        """Each class gets the filter and threshold with the fewest wrong segments of 1 s."""
+        """Tunes each class's filter and frame threshold for the fewest wrong segments of 1 s."""
         tags = [[self.tags(self.scores(window)) for window in clip] for clip in clips]
         starts = np.cumsum([0, *(math.ceil(clip[-1].edges[-1]) for clip in clips)])
 
@@ -130,7 +136,7 @@ class Decoder:
 
 
 def join_events(events: Iterable[Event]) -> tuple[Event, ...]:
-    """In order of onset, with those that meet at a seam between windows made one."""
+    """Merges events of one label that meet at a boundary between windows, and sorts by onset."""
     joined: list[Event] = []
     for event in sorted(events, key=lambda event: (event.label, event.onset)):
         if joined and joined[-1][1:] == (event.onset, event.label):
