@@ -17,19 +17,18 @@ if not (Path(__file__).parent / "configs").is_dir():
 
 
 def load(
-    workdir: str | os.PathLike[str],
+    workdir: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     meta: str | os.PathLike[str] | None = None,
     channels: Sequence[int] = (),
 ) -> "Predictor":
     """Returns a predictor with the best checkpoint of a training run.
 
     Args:
-      workdir: the run, or "pretrained:counter".
+      workdir: the run, or "pretrained:counter". Several runs make an ensemble.
       meta: for a counter, the meta.json of the recordings' array and road.
       channels: the recordings' channels to use, from 0, in the order of the microphones.
     """
-    from acoustic_jax.inference.predictor import (
-        Predictor,  # Here, so that `--help` need not import JAX.
-    )
+    from acoustic_jax.inference.predictor import Predictor  # Here, or `--help` would import JAX.
 
-    return Predictor(workdir, meta, channels)
+    workdirs = [workdir] if isinstance(workdir, str | os.PathLike) else list(workdir)
+    return Predictor.open(workdirs, meta, channels)

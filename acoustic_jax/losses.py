@@ -1,8 +1,40 @@
-"""The ranking function and its matching loss (Takahashi et al., 2024, equations 9 to 11)."""
+"""The interface of a loss, and the matching loss (Takahashi et al., 2024, equations 9 to 11)."""
+
+import abc
+import dataclasses
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Real
+
+Outputs = dict[str, Array]  # What a model returns.
+
+
+@dataclasses.dataclass(frozen=True)
+class Loss(abc.ABC):
+    """What is minimised in training: a config's `loss` section.
+
+    Attributes:
+      rising: the names of the logged values that rise in a healthy run.
+    """
+
+    rising: ClassVar[tuple[str, ...]] = ()
+
+    @abc.abstractmethod
+    def __call__(
+        self, outputs: Outputs, targets: Float[Array, "batch classes"], frames: Int[Array, " batch"]
+    ) -> dict[str, Array]:
+        """Returns the batch's `loss`, and any other means over its clips that should be logged.
+
+        A row whose `frames` is 0 is padding, and must take no part; see `masked_mean`.
+        """
+
+    def of_times(
+        self, outputs: Outputs, events: Float[Array, "batch events 4"], frames: Int[Array, " batch"]
+    ) -> dict[str, Array]:
+        """Returns what is added to those, for a batch that has `events` with times in frames."""
+        return {"loss": jnp.zeros(())}
 
 
 def _vectors(mask: Array | None, *vectors: Array) -> tuple[Array, ...]:

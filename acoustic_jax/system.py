@@ -1,6 +1,7 @@
 """A task, a frontend and a model, put together from a config."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,62 +11,46 @@ from flax import linen as nn
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from acoustic_jax.config import completed, is_simulated
-from acoustic_jax.errors import UserError, choose
-from acoustic_jax.features.augmentation import Augmentation
+from acoustic_jax.config import build, own_components, task_type
+from acoustic_jax.errors import UserError
 from acoustic_jax.features.frontend import Features, Frontend
-from acoustic_jax.models import build_model
+from acoustic_jax.losses import Outputs
 from acoustic_jax.sharding import per_device
-from acoustic_jax.tasks import TASKS, Task
+from acoustic_jax.tasks.base import Task
+
+MAX_PARAMETERS = 2 * 10**9
 
 Variables = dict[str, Any]
 
 
+def make_frontend(config: ConfigDict) -> Frontend:
+    """Builds a config's frontend, as its task adapts it to the data."""
+    return build(config, "policy").adapt_frontend(config, build(config, "frontend"))
+
+
 @dataclasses.dataclass(frozen=True)
 class System:
-    """Hashable, so that jitted functions take it as a static argument."""
+    """All that prediction needs except the weights. Jitted functions take it as static."""
 
     task: Task
     frontend: Frontend
     model: nn.Module
-    augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
 
     @classmethod
     def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "System":
-        mirror = config.data.mirror if "mirror" in config.data else "no"
-        # A counter that fits any array treats both directions alike, so the two remedies are one.
-        reverse = mirror == "channels" or (
-            mirror == "labels" and "coherence" in config.features.names
-        )
-        config = completed(config)
-        augment = config.augment.to_dict() if "augment" in config else {}
-        for key in augment.keys() & {"gain", "equaliser"} if is_simulated(config) else ():
-            augment[key] *= config.data.simulation.mismatch
-        try:
-            return cls(
-                choose(TASKS, config.task, "task").from_config(config, classes),
-                Frontend(**config.features, reverse_channels=reverse),
-                build_model(num_outputs=len(classes), **config.model),
-                Augmentation(**augment),
-            )
-        except TypeError as error:
-            raise UserError(f"the config has a key that is wrong: {error}") from error
+        """Builds a config's system, with an output for each of `classes`."""
+        task = task_type(config)(tuple(classes), build(config, "decoding", classes=tuple(classes)))
+        return cls(task, make_frontend(config), build(config, "model", num_outputs=len(classes)))
 
     def model_inputs(self, inputs: Array | Features, lengths: Array) -> tuple[Features, Array]:
-        """The features of a batch's inputs, unless they are features already, and its frames."""
+        """Returns a batch's features, and each clip's number of real frames.
+
+        Args:
+          inputs: `[batch, channels, time]` samples, or a tuple of features already.
+          lengths: each clip's samples, or 0 for a row of padding.
+        """
         features = inputs if isinstance(inputs, tuple) else per_device(self.frontend)(inputs)
         return features, self.frontend.num_frames(lengths)
-
-    def losses(
-        self, outputs: dict[str, Array], targets: Array, frames: Array, events: Array | None
-    ) -> dict[str, Array]:
-        """The task's, with those of the events' times if the batch has them."""
-        losses = self.task.losses(outputs, targets, frames)
-        if events is None:
-            return losses
-        events = events.at[..., 0].set(self.frontend.frame_position(events[..., 0]))
-        timed = self.task.timed_losses(outputs, events, frames)
-        return losses | timed | {"loss": losses["loss"] + timed["loss"]}
 
     def _init(self, key: Array) -> tuple[Any, Any]:
         length = self.frontend.sample_rate  # No variable's shape depends on it.
@@ -75,17 +60,40 @@ class System:
         return self.model.init_with_output(key, features, jnp.ones(rows, int), False)
 
     def init(self, key: Array) -> Variables:
+        """Returns the model's initial variables."""
         return dict(self._init(key)[1])
 
-    @property
-    def finds_events(self) -> bool:
-        return self.task.finds_events(jax.eval_shape(self._init, jax.random.key(0))[0])
+    def output_shapes(self) -> Outputs:
+        """Returns the shapes of the model's outputs for one second of sound, by name."""
+        return jax.eval_shape(self._init, jax.random.key(0))[0]
 
     @property
     def has_frame_scores(self) -> bool:
-        scores = jax.eval_shape(lambda: self.task.frame_scores(self._init(jax.random.key(0))[0]))
-        return scores is not None
+        return jax.eval_shape(self.task.frame_scores, self.output_shapes()) is not None
 
     def apply(self, variables: Variables, features: Features, frames: Array, **options: Any) -> Any:
-        """The model's outputs, outside training."""
+        """Returns the model's outputs outside training. `options` are for linen's `apply`."""
         return self.model.apply(variables, features, frames, False, **options)
+
+
+def check_system(config: ConfigDict, classes: Sequence[str]) -> None:
+    """Checks that a config's components fit together, by tracing them without running them."""
+    system, augmentation = System.from_config(config, classes), build(config, "augmentation")
+    system.frontend.check()
+    augmentation.check(system.frontend)
+
+    def variables(key: Array) -> Variables:
+        frontend = system.frontend
+        features = frontend(jnp.zeros((1, frontend.channels, frontend.sample_rate)))
+        augmentation(key, features, jnp.ones(1, int), jnp.zeros((1, len(classes))))
+        return system.init(key)
+
+    try:
+        shapes = jax.eval_shape(variables, jax.random.key(0))
+    except Exception as error:  # JAX and Flax raise many kinds for a shape that is wrong.
+        if isinstance(error, UserError) or own_components(config):  # A user needs the traceback.
+            raise
+        cause = str(error).partition("\n")[0][:200]
+        raise UserError(f"the config's model and features do not fit together: {cause}") from error
+    if (size := sum(math.prod(x.shape) for x in jax.tree.leaves(shapes))) > MAX_PARAMETERS:
+        raise UserError(f"the model would have {size:,} parameters; at most {MAX_PARAMETERS:,}")

@@ -1,1 +1,1 @@
-"""The shipped configs, one file a system. `base` holds the keys that they share."""
+"""The shipped configs, one file to a system. A key that one does not set has its default."""

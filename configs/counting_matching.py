@@ -8,7 +8,8 @@ The report's other rows are `counting_matching:power_phase_mse`, `:mel_gcc_match
 
 from ml_collections import ConfigDict
 
-from acoustic_jax.configs.base import counting_config
+from acoustic_jax.config import expand
+from acoustic_jax.data.corpora import site
 from acoustic_jax.errors import choose
 
 POWER_PHASE = {"names": ("log_power", "phase_diff")}
@@ -22,18 +23,12 @@ VARIANTS = {
 
 
 def get_config(variant: str = "power_phase_matching") -> ConfigDict:
-    config = counting_config()
+    config = expand({"task": "counting", "model": {"name": "crnn"}})
     features, config.loss.matching_weight = choose(VARIANTS, variant, "the variant")
+    config.features.update(sample_rate=site.SAMPLE_RATE, channels=len(site.MICROPHONES))
     config.features.update(features, n_fft=1024, hop=512, padding="same")
-    config.model.update(
-        {
-            "name": "crnn",
-            "filters": (32, 32, 64, 64, 128, 128),
-            "kernel_size": 5,
-            "width": 128,
-            "head_offset": 0.3,
-        }
-    )
+    config.model.update(filters=(32, 32, 64, 64, 128, 128), kernel_size=5, width=128)
+    config.model.head_offset = 0.3
     config.optimizer.default_rates.update(scratch=5e-5, finetune=5e-4)
-    config.train.batch_size = 16
+    config.train.update(epochs=100, batch_size=16)
     return config

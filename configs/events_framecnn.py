@@ -7,6 +7,7 @@ It has the same variants.
 
 from ml_collections import ConfigDict
 
+from acoustic_jax.config import expand
 from acoustic_jax.configs import scene_framecnn
 
 VARIANTS = scene_framecnn.VARIANTS
@@ -16,4 +17,4 @@ def get_config(variant: str = "published") -> ConfigDict:
     config = scene_framecnn.get_config(variant)
     config.task = "events"
     config.decoding = {"tune": True, "median_seconds": 0.5, "tags_from_frames": False}
-    return config
+    return expand(config)

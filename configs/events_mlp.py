@@ -5,6 +5,7 @@ acoustic-jax train --config events_mlp --workdir runs/mlp --config.data.root=rec
 
 from ml_collections import ConfigDict
 
+from acoustic_jax.config import expand
 from acoustic_jax.configs import scene_mlp
 
 
@@ -12,4 +13,4 @@ def get_config() -> ConfigDict:
     config = scene_mlp.get_config()
     config.task = "events"
     config.decoding = {"tune": False, "median_seconds": 0.54, "tags_from_frames": True}
-    return config
+    return expand(config)

@@ -7,7 +7,7 @@
 
 from ml_collections import ConfigDict
 
-from acoustic_jax.configs.base import base_config
+from acoustic_jax.config import expand
 from acoustic_jax.errors import choose
 
 VARIANTS = {
@@ -17,30 +17,11 @@ VARIANTS = {
 
 
 def get_config(variant: str = "published") -> ConfigDict:
-    config = base_config("scene")
+    config = expand({"task": "scene", "model": {"name": "framecnn"}})
     config.data.cache_features = True
-    config.features = {
-        "names": ("log_mel",),
-        "sample_rate": 44_100,
-        "channels": 1,
-        "n_fft": 2048,
-        "hop": 512,
-        "padding": "center",
-        "n_mels": 128,
-        "mel_scale": "slaney",
-        "compression": "log1p",
-    }
-    config.model.update(
-        {
-            "name": "framecnn",
-            "filters": (256, 512, 512),
-            "hidden": 1024,
-            "dropout": 0.5,
-            "frame_branch": True,
-        }
-    )
-    config.loss = {"frame_weight": 1.0}
-    config.optimizer.update(name="adam", schedule="one_cycle")
+    config.features.update(sample_rate=44_100, n_fft=2048, hop=512, padding="center")
+    config.features.update(n_mels=128, mel_scale="slaney", compression="log1p")
+    config.optimizer.schedule = "one_cycle"
     config.train.keep_last = True
     config.update(choose(VARIANTS, variant, "the variant"))
     return config

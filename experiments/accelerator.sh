@@ -11,7 +11,7 @@ status=0
 for part in ${*:-tests parity float32 bfloat16}; do
   case $part in
     # The feature tests run at the device's default precision, against float64.
-    tests) python -m pytest -q -n 4 tests/features tests/models tests/test_losses.py \
+    tests) python -m pytest -q -n 4 tests/features tests/models tests/kernels tests/test_losses.py \
       tests/simulation/test_propagation.py tests/simulation/test_expectation.py ;;
     parity) python -m experiments.torch_reference.compare ;;
     counter) python -m experiments.benchmarks.streets &&

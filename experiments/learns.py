@@ -17,12 +17,12 @@ import numpy as np
 import soundfile
 from tabulate import tabulate
 
+from acoustic_jax import load
 from acoustic_jax.cli.commands import set_up_libraries
 from acoustic_jax.cli.main import run_command
-from acoustic_jax.config import load_config, shipped_configs
+from acoustic_jax.config import build, load_config, shipped_configs
 from acoustic_jax.data.corpora.site import LABELS, SAMPLE_RATE
 from acoustic_jax.errors import UserError
-from acoustic_jax.inference.predictor import Predictor
 from acoustic_jax.io.files import atomic
 from acoustic_jax.io.tables import write_table
 from acoustic_jax.simulation.rendering import Simulator
@@ -115,12 +115,12 @@ def try_config(name: str, out: Path) -> tuple[float, list[str]]:
         overrides = overrides | {"data.root": str(root)}
     workdir = out / name.replace(":", "-")
     best = train_and_evaluate(load_config(name, overrides), workdir)
-    predictor = Predictor(workdir)
+    predictor = load(workdir)
     kept, task = predictor.history[best.epoch - 1], predictor.system.task
     perfect = float(task.headline_name != "rmse")
     share = (perfect - epoch_score(task, kept)) / (perfect - kept["constant"])
     too_high = [f"its error is {share:.2f} of a constant answer's"] * (share > MAX_ERROR)
-    return share, [*too_high, *risen_losses(task, predictor.history)]
+    return share, [*too_high, *risen_losses(build(predictor.run.config, "loss"), predictor.history)]
 
 
 def main() -> None:

@@ -14,9 +14,7 @@ from tabulate import tabulate
 
 from acoustic_jax.config import load_config, resolve
 from acoustic_jax.data.batch import Batch
-from acoustic_jax.optimizers import make_optimizer
 from acoustic_jax.sharding import by_batch, make_mesh, replicated
-from acoustic_jax.system import System
 from acoustic_jax.training.steps import Learner, init_state, train_step
 
 _SECONDS = {
@@ -47,9 +45,8 @@ def _row(name: str) -> list[object]:
         jax.random.key(0),
         make_mesh(),
     )
-    system = System.from_config(config, "abcd")
-    learner = Learner(system, make_optimizer(config.optimizer, 1000))
-    state, frontend = init_state.eval_shape(learner, key), system.frontend
+    learner = Learner.from_config(config, "abcd", 1000)
+    state, frontend = init_state.eval_shape(learner, key), learner.system.frontend
     length = _SECONDS[name] * frontend.sample_rate
     samples = np.zeros((_CLIPS, frontend.channels, length), np.int16)
     inputs = frontend.shapes(samples) if config.data.cache_features else samples

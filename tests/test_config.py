@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from acoustic_jax.config import load_config, resolve
+from acoustic_jax.config import build, flatten, load_config, resolve, shipped_configs, with_values
 from acoustic_jax.errors import UserError
-from acoustic_jax.optimizers import make_schedule
 
 
 def test_overrides_take_the_keys_type():
@@ -33,6 +32,15 @@ def test_overrides_take_the_keys_type():
         ("counting_default", {"train.epochs": "None"}, "train.epochs takes int"),
         ("counting_default", {"train.epochs": "0"}, "train.epochs is 0"),
         ("scene_default", {"train.patience": "3", "data.root": "."}, "train.keep_last=False"),
+        ("scene_mlp", {"loss.matching_weight": "1"}, "unknown config key"),
+        (
+            "scene_mlp",
+            {"optimizer.name": "lion"},
+            "optimizer.name is 'lion'; expected one of: adam",
+        ),
+        ("scene_mlp", {"optimizer.max_gradient": "0"}, "optimizer.max_gradient is 0"),
+        ("events_default", {"augment.mix": "0.5", "data.root": "."}, "mixes labels"),
+        ("counting_default", {"data.simulation.pool": "-1"}, "data.simulation.pool is -1"),
         ("counting_default", {}, "data.root is not set"),
     ],
 )
@@ -68,7 +76,7 @@ def test_fine_tuning_has_the_published_rate(overrides, rate):
 def test_the_steps_schedule_divides_the_rate_by_ten_every_30_of_100_epochs():
     keys = {"data.root": ".", "optimizer.schedule": "steps", "optimizer.learning_rate": 0.1}
     config = resolve(load_config("scene_framecnn", keys))
-    rates = make_schedule(config.optimizer, 700)(np.array([0, 209, 210, 419, 420, 630]))
+    rates = build(config, "optimizer").make_schedule(700)(np.array([0, 209, 210, 419, 420, 630]))
     np.testing.assert_allclose(rates, [0.1, 0.1, 0.01, 0.01, 1e-3, 1e-4], rtol=1e-5)
 
 
@@ -84,6 +92,30 @@ def test_importing_is_light_and_touches_no_device():
 
 
 def test_a_checkout_finds_its_configs_without_being_installed():
-    program = "import importlib.util as u; assert u.find_spec('acoustic_jax.configs.base')"
+    program = "import importlib.util as u; assert u.find_spec('acoustic_jax.configs.scene_mlp')"
     checkout = Path(__file__).parents[1]
     assert subprocess.run([sys.executable, "-S", "-c", program], cwd=checkout).returncode == 0
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_key_that_applies_can_be_set_on_every_config(name):
+    keys = {"optimizer.max_gradient": 1.0, "augment.time_masks": 2, "features.window": "hamming"}
+    keys |= {"train.monitor": "loss", "decoding.tune": True, "train.patience": 4}
+    root = {} if name == "counting_general" else {"data.root": "."}
+    config = resolve(load_config(name, {k: str(x) for k, x in keys.items()} | root))
+    assert {key: config[key] for key in keys} == keys
+    assert flatten(resolve(with_values(config.to_dict(), {}))) == flatten(config)
+
+
+def test_another_component_brings_its_keys_and_keeps_the_shared_ones():
+    config = load_config("scene_default", {"model.hidden": "8", "model.name": "framecnn"})
+    assert (config.model.hidden, config.model.filters) == (8, (24, 48, 64, 96))
+    assert "views" not in config.model
+
+
+def test_a_slip_in_a_config_file_is_named():
+    config = load_config("scene_mlp", {"data.root": "."})
+    with pytest.raises(UserError, match=r"train\.epoch; did you mean train\.epochs"):
+        resolve(with_values(config, {"train.epoch": 3}))
+    with pytest.raises(UserError, match=r"train\.epochs takes int, not 2\.5"):
+        resolve(with_values(config, {"train.epochs": 2.5}))

@@ -1,13 +1,14 @@
 """The docs' quick examples, as they are written."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
 
 from acoustic_jax.cli.main import _take_overrides, build_parser
-from acoustic_jax.config import flatten, load_config, resolve, shipped_configs
+from acoustic_jax.config import flatten, load_config, shipped_configs
 
 TOP = Path(__file__).parents[1]
 PAGES = [TOP / "README.md", TOP / "CHANGELOG.md", *sorted(TOP.glob("docs/*.md"))]
@@ -67,10 +68,9 @@ def test_every_command_parses_and_every_link_leads_somewhere():
                 assert anchor in anchors, (page.name, link, anchor)
 
 
-def test_every_key_is_documented():
-    text = (TOP / "docs/configs.md").read_text("utf-8")
+def test_the_reference_is_up_to_date():
+    made = runpy.run_path(str(TOP / "docs/make_reference.py"))["reference"]()
+    assert (TOP / "docs/reference.md").read_text("utf-8") == made, "run docs/make_reference.py"
     for name in shipped_configs():
-        root = "" if name == "counting_general" else "."
-        for key in flatten(resolve(load_config(name, {"data.root": root}))):
-            groups = [f"`{'.'.join(key.split('.')[:depth])}.*`" for depth in (1, 2)]
-            assert any(x in text for x in (f"`{key}`", *groups)), key
+        for key in flatten(load_config(name)):
+            assert f"`{key}`" in made or f"### {key}" in made, key

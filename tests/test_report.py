@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from acoustic_jax.data.corpus import Clip
-from acoustic_jax.inference.predictor import Split
+from acoustic_jax.data.source import Split
 from acoustic_jax.report.intervals import bootstrap
-from acoustic_jax.tasks import Scenes
-from acoustic_jax.tasks.base import Prediction
+from acoustic_jax.tasks.decoding import Prediction
+from acoustic_jax.tasks.scenes.task import Scenes
 from tests.helpers import make_tones, train
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac{ & _low"
@@ -80,5 +80,5 @@ def test_an_interval_is_the_binomials_for_the_number_of_recordings(clips_in_reco
     clips = [Clip("", (0, 1), "test", f"r{k // clips_in_recording}") for k in range(len(right))]
     split = Split("test", clips, np.tile([0, 1], (len(clips), 1)), [], None)
     predictions = [Prediction("", 1, np.array([0.5, x])) for x in right]
-    value, low, high = bootstrap(Scenes(("a", "b"), 0), split, predictions)["accuracy"]
+    value, low, high = bootstrap(Scenes(("a", "b")), split, predictions)["accuracy"]
     assert value == 0.8 and high - low == pytest.approx(2 * 1.96 * 0.02, rel=0.2)

@@ -8,6 +8,7 @@ import sys
 from argparse import Namespace
 from typing import Any
 
+from acoustic_jax import load
 from acoustic_jax.cli.printing import format_metrics
 from acoustic_jax.errors import UserError
 from acoustic_jax.io.files import cache_dir, is_pretrained
@@ -80,14 +81,11 @@ def _config(arguments: Namespace) -> Any:
 
 
 def check(arguments: Namespace) -> None:
-    from acoustic_jax.config import resolve
-    from acoustic_jax.optimizers import make_optimizer
-    from acoustic_jax.sources.checks import describe
+    from acoustic_jax.config import build, resolve
 
     config = resolve(_config(arguments))
-    make_optimizer(config.optimizer, steps=1)
     try:
-        print(describe(config))
+        print(build(config, "source").describe(config))
     except UserError as error:
         raise UserError(error.describe(len(error.args))) from error
 
@@ -107,10 +105,9 @@ def train(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    from acoustic_jax.inference.predictor import Predictor
 
     set_up_libraries()
-    predictor = Predictor(arguments.workdir, arguments.meta, arguments.channels)
+    predictor = load(arguments.workdir, arguments.meta, arguments.channels)
     _print(predictor.evaluate(arguments.split, arguments.root), arguments)
 
 
@@ -124,10 +121,9 @@ def predict(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     from acoustic_jax.cli.outputs import Output
     from acoustic_jax.inference import export
-    from acoustic_jax.inference.predictor import Predictor
 
     (out := Output("export", arguments.out)).check()
-    predictor = Predictor(arguments.workdir, arguments.meta)
+    predictor = load(arguments.workdir, arguments.meta)
     if arguments.frames and not predictor.system.has_frame_scores:
         raise UserError(f"{arguments.workdir}: its model has no scores for --frames")
     with out.writing() as scratch:

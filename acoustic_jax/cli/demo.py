@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from acoustic_jax import load
 from acoustic_jax.cli.printing import format_table
 from acoustic_jax.config import load_config
 from acoustic_jax.data.corpora.site import read_counts
 from acoustic_jax.errors import UserError
-from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.inference.evaluation import load_split, predict_split
 from acoustic_jax.io.files import PRETRAINED_COUNTER, atomic
-from acoustic_jax.report import plots
 from acoustic_jax.runs.workdir import RUN_FILE
 from acoustic_jax.simulation.rendering import Simulator
 from acoustic_jax.simulation.writing import write_site
+from acoustic_jax.tasks.counting import figures
 from acoustic_jax.training.loop import train_and_evaluate
 
 MINUTES = {"train": 24, "val": 8, "test": 24}
@@ -32,11 +33,11 @@ def run_demo(
         write_site(root, Simulator(), minutes, seed=0)
     train_and_evaluate(load_config("counting_default", {"data.root": str(root), **keys}), workdir)
 
-    predictor = Predictor(workdir)
-    test, task = predictor.split("test"), predictor.system.task
+    predictor, test = load_split(load(workdir), "test", None)
+    task = predictor.system.task
     shipped, tuned = (
-        np.stack([p.scores for p in counter.predict_split(test)])
-        for counter in (Predictor(PRETRAINED_COUNTER), predictor)
+        np.stack([p.scores for p in predict_split(counter, test)])
+        for counter in (load(PRETRAINED_COUNTER), predictor)
     )
     true, mean = test.targets, np.mean(list(read_counts(root / "train.csv").values()), axis=0)
     model = task.metrics(tuned, true)
@@ -47,7 +48,7 @@ def run_demo(
         "tau\nfine-tuned": model["kendall_tau"],
         "tau\nrounded": model["kendall_tau_rounded"],
     }
-    figure = plots.counts(tuned, true, predictor.classes, mean)
+    figure = figures.counts(tuned, true, predictor.classes, mean)
     figure.suptitle(f"Vehicles in each of {len(true)} held-out simulated minutes")
     with atomic(workdir / "demo.png") as scratch:
         figure.savefig(scratch, dpi=110)

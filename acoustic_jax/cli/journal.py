@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,18 @@ from acoustic_jax import __version__
 from acoustic_jax.inference.predictor import Predictor
 from acoustic_jax.io.events import Event
 from acoustic_jax.io.files import digest, file_version
-from acoustic_jax.tasks.base import Prediction
-from acoustic_jax.tasks.counting.vehicles import Count
+from acoustic_jax.tasks.decoding import Count, Prediction
 
 
 def _identity(predictor: Predictor) -> str:
-    """Changes with anything but the audio that could change a prediction."""
+    """A hash that changes with anything but the audio that could change a prediction."""
     weights = hashlib.sha256()
-    for leaf in jax.tree.leaves(predictor.variables):
+    for leaf in jax.tree.leaves([member.variables for member in predictor.members]):
         weights.update(np.asarray(leaf).tobytes())
-    run, system = predictor.run, predictor.system
-    settings = run.config.to_dict(), run.clip_samples, system.task, system.frontend
+    settings = [
+        (run.settings.to_dict(), run.clip_samples, system.task, system.frontend)
+        for run, system, *_ in predictor.members
+    ]
     return digest((__version__, weights.hexdigest(), settings, predictor.channels))
 
 
@@ -34,17 +35,20 @@ def _from_array(array: np.ndarray) -> dict[str, Any]:
 
 def _parse(line: str) -> tuple[str, Prediction]:
     stamp, fields = json.loads(line, object_hook=lambda x: np.array(x["object"], x["dtype"])[()])
-    name, seconds, scores, events, total, minutes, *others = fields
+    name, seconds, scores, events, total, minutes, speeds, notes, faults, *extras = fields
     timed = tuple(Event(*event) for event in events)
     counts = total and Count(*total), tuple(Count(*minute) for minute in minutes)
-    return stamp, Prediction(name, seconds, scores, timed, *counts, *map(tuple, others))
+    lists: Any = map(tuple, (speeds, notes, faults))
+    return stamp, Prediction(name, seconds, scores, timed, *counts, *lists, *extras)
 
 
 class Journal:
     """Keeps predictions in a file, each with a stamp of its model and of its recording's file."""
 
-    def __init__(self, path: Path, predictor: Predictor, clips: Mapping[str, Path]) -> None:
-        self._path, identity = path, _identity(predictor)
+    def __init__(
+        self, path: Path, predictor: Predictor, clips: Mapping[str, Path], extras: Sequence[str]
+    ) -> None:
+        self._path, identity = path, (_identity(predictor), extras)
         self._stamps = {}
         for name, file in clips.items():
             with contextlib.suppress(OSError):  # It is named when it is opened.

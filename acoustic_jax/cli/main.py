@@ -14,12 +14,13 @@ from acoustic_jax.io.remote import is_remote
 
 _OVERRIDE = "--config."
 _TRAIN_HELP = """\
-Any key of the config can be set as --config.KEY=VALUE. Every config has:
+Any key in docs/reference.md can be set as --config.KEY=VALUE. Every config has:
   data.root         a folder of a challenge's data, or one with a manifest.csv
   data.fold         the fold to hold out, where the data has folds (default: the first)
   train.epochs, train.batch_size, optimizer.learning_rate, seed
   init_from         a workdir whose best weights to start from; empty for none
   train.freeze      layers to leave unchanged, as globs: 'conv_*,dense_0'
+  loss.name, model.name, ...   a shipped component, or your own as module:Name
 Counting configs also have:
   data.source       recorded, or simulated: traffic drawn from the meta.json in data.root
   data.labels       counts, or times: those of each vehicle, in the root's vehicles.csv
@@ -142,6 +143,10 @@ def build_parser() -> argparse.ArgumentParser:
         "required": True,
         "help": "a run, or pretrained:counter",
     }
+    runs = run | {
+        "action": "append",
+        "help": "a run, or pretrained:counter; repeat it for an ensemble",
+    }
     as_json = {"action": "store_true", "help": "print one JSON object, with null for undefined"}
 
     add = command("demo", "simulate a site, count its traffic, fine-tune on it, and score both")
@@ -185,7 +190,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--process-id", type=_at_least(0), metavar="K", help="with --coordinator: this one")
 
     add = command("evaluate", "score a run's best checkpoint on labelled data")
-    add("--workdir", **run)
+    add("--workdir", **runs)
     add_split(add)
     add_array(add)
     add("--json", **as_json)
@@ -202,11 +207,14 @@ def build_parser() -> argparse.ArgumentParser:
     add("--frames", action="store_true", help="return each frame's scores beside the clip's")
 
     add = command("predict", "write a run's counts, scenes or tags for audio files")
-    add("--workdir", **run)
+    add("--workdir", **runs)
     add("--out", **file, help="the predictions, in the challenge's format")
     add_array(add)
     add("--events", type=_path, metavar="FILE", help="also each vehicle's or event's time")
     add("--minutes", type=_path, metavar="FILE", help="also each minute's counts, with intervals")
+    add("--probabilities", type=_path, metavar="FILE", help="also every class's score, as CSV")
+    add("--embeddings", type=_path, metavar="FILE", help="also each recording's embedding, as .npz")
+    add("--frames", **folder, help="a folder of its own, for each recording's frame scores")
     add(
         "--audacity",
         **folder,

@@ -10,16 +10,15 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from acoustic_jax.config import as_config, load_config, overridden
+from acoustic_jax.config import load_config, overridden
 from acoustic_jax.data.corpora.site import LABELS
 from acoustic_jax.errors import UserError
-from acoustic_jax.inference.predictor import Predictor
 from acoustic_jax.interop.state_dict import from_state_dict, to_state_dict
 from acoustic_jax.interop.torch_file import read_checkpoint
 from acoustic_jax.io.files import atomic, check_unused
-from acoustic_jax.runs import checkpoints
-from acoustic_jax.runs.workdir import Run, write_run
-from acoustic_jax.system import System, Variables
+from acoustic_jax.runs.trained import load_trained, write_workdir
+from acoustic_jax.runs.workdir import Run
+from acoustic_jax.system import System
 
 State = Mapping[str, np.ndarray]
 
@@ -81,18 +80,6 @@ def _identify(
     return load_config(name or nearest, keys), LABELS
 
 
-def write_workdir(
-    workdir: Path, config: ConfigDict, classes: Sequence[str], variables: Variables
-) -> Run:
-    """Writes a run that has one checkpoint and no training, for the challenge's clip length."""
-    seconds = 60 if config.task == "counting" else 10
-    run = Run(config, tuple(classes), seconds * config.features.sample_rate)
-    with atomic(workdir) as folder:
-        write_run(folder, run)
-        checkpoints.save(folder, checkpoints.Checkpoint(0, 0, math.inf), variables, ())
-    return run
-
-
 def import_checkpoint(
     path: Path,
     workdir: Path,
@@ -107,7 +94,7 @@ def import_checkpoint(
     state = {k.replace("_orig_mod.", "").removeprefix("module."): v for k, v in state.items()}
     try:
         config, classes = _identify(state, settings, config_name, classes)
-        system = System.from_config(as_config(overridden(config, overrides)), classes)
+        system = System.from_config(config := overridden(config, overrides), classes)
         variables = from_state_dict(system, jax.eval_shape(system.init, jax.random.key(0)), state)
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
@@ -120,13 +107,13 @@ def export_state_dict(workdir: Path, out: Path) -> None:
     """Saves a run's best weights for `torch.load`."""
     if out.exists():
         raise UserError(f"{out}: exists; choose a new file")
-    predictor = Predictor(workdir)
-    if predictor.system.frontend.reverse_channels:
+    trained = load_trained(workdir)
+    if trained.system.frontend.reverse_channels:
         raise UserError(
             f"{workdir}: takes its channels in reverse, which a state dict cannot say; "
             "fine-tune with data.mirror=labels instead"
         )
-    state = to_state_dict(predictor.system, predictor.variables)
+    state = to_state_dict(trained.system, trained.variables)
     try:
         import torch
     except ImportError as error:

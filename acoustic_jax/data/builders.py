@@ -1,10 +1,12 @@
-"""TFDS builders, which decode a corpus once into records that can be read in any order."""
+"""The TFDS builder, which decodes a corpus once into records that can be read in any order."""
 
 import contextlib
 import functools
 import io
 import logging
 import os
+import secrets
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +31,7 @@ from acoustic_jax.io.remote import Copy
 log = logging.getLogger(__name__)
 
 _WHOLE = "dataset_info.json"
-_READERS = ("audio.py", "builders.py", "headers.py", "inspection.py", "streams.py")
+_READERS = ("data/builders", "data/inspection", "io/audio", "io/headers", "io/streams")
 
 
 class _LocalInfo(tfds.core.DatasetInfo):
@@ -121,46 +123,26 @@ class ClipBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
             example.clear()  # TFDS keeps every example of a shard, only to count them.
 
 
-class Dcase2024Site(ClipBuilder):
-    """A DCASE 2024 Task 10 site. A target holds a minute's four vehicle counts."""
-
-
-class ManifestFolder(ClipBuilder):
-    """A folder with a manifest.csv. A target is 1 for each of a clip's labels."""
-
-
-class TutScenes2017(ClipBuilder):
-    """TUT Acoustic Scenes 2017. A target is 1 for a clip's scene."""
-
-
-class Dcase2017Task4(ClipBuilder):
-    """The DCASE 2017 Task 4 clips that have audio. A target is 1 for each of a clip's tags."""
-
-
-_BUILDERS = {
-    "dcase2024_site": Dcase2024Site,
-    "manifest_folder": ManifestFolder,
-    "tut_scenes": TutScenes2017,
-    "dcase2017_task4": Dcase2017Task4,
-}
-
-
 def _read(source: Any, index: int) -> tuple[np.ndarray, ...]:
     inputs = source[index]["inputs"]
     return tuple(inputs[str(number)] for number in range(len(inputs)))
 
 
-def _code_version() -> str:
-    """Of the code that turns a file into a record, which a researcher may edit."""
+def _code_version(frontend: Frontend) -> str:
+    """A hash of the code that turns a file into a record, which a researcher may edit."""
     package = Path(__file__).parents[1]
-    sources = [*package.glob("features/**/*.py"), *(package / "data" / x for x in _READERS)]
+    sources = {*package.glob("features/**/*.py"), *(package / f"{x}.py" for x in _READERS)}
+    for cls in type(frontend).__mro__[: type(frontend).__mro__.index(Frontend)]:
+        if not (file := getattr(sys.modules.get(cls.__module__), "__file__", None)):
+            return secrets.token_hex()  # A notebook's class has no file, so nothing is reused.
+        sources.add(Path(file))
     return digest([path.read_bytes() for path in sorted(sources)])
 
 
-def version_of(corpus: Corpus) -> str:
-    """Changes with any label or file, and with the features' code."""
+def version_of(corpus: Corpus, frontend: Frontend) -> str:
+    """Returns a hash that changes with any label or file, and with the frontend's code."""
     stamps = [file_version(corpus.root / clip.name) for clip in corpus.clips]
-    return digest((__version__, _code_version(), corpus.classes, corpus.clips, stamps))
+    return digest((__version__, _code_version(frontend), corpus.classes, corpus.clips, stamps))
 
 
 def _build(make: Callable[[Path], ClipBuilder], path: Path) -> None:
@@ -187,10 +169,10 @@ def prepare(
     version: str,
 ) -> dict[str, Record]:
     """Returns the clips outside the test split by name, building the prepared copy if needed."""
-    make = functools.partial(_BUILDERS[corpus.layout], corpus, files, frontend, store_features)
+    make = functools.partial(ClipBuilder, corpus, files, frontend, store_features)
     whole = store_features or frontend.fits_any_array
     form = frontend if whole else (frontend.sample_rate, frontend.channels)
-    folder = cache_dir() / "datasets" / digest((str(corpus.root), corpus.layout, form))
+    folder = cache_dir() / "datasets" / digest((str(corpus.root), form))
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not make(folder / version).is_prepared():

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 
@@ -20,15 +21,19 @@ class Clip:
       name: its path as listed, from the corpus's root.
       target: for each class, a count, or 1 where the clip has that label.
       part: one of `SPLITS`, or `fold1`, `fold2`, ...
-      recording: what it was cut from. A recording's clips stay in one split.
-      events: its strong labels, if it has any. Only counters are trained on them.
+      recording: what it was cut from, by default its name. A recording's clips stay in one split.
+      events: its strong labels, if it has any.
     """
 
     name: str
     target: tuple[float, ...]
-    part: str
-    recording: str
+    part: str = "train"
+    recording: str = ""
     events: tuple[Event, ...] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "target", tuple(self.target))
+        object.__setattr__(self, "recording", self.recording or self.name)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,21 +41,30 @@ class Corpus:
     """Clips with their classes.
 
     Attributes:
-      layout: names the TFDS builder that prepares them.
       absent: the clips that are listed without audio, in a layout where that is to be expected.
       listed_folds: each fold's training and test clips, in a layout that lists both.
       faults: what would spoil a new run, although an earlier one can still be scored.
+      stratified: whether validation clips are picked evenly over the classes.
+      exact_times: whether an event after the end of its clip is a fault.
     """
 
-    layout: str
     root: Path
     classes: tuple[str, ...]
     clips: tuple[Clip, ...]
     absent: tuple[Clip, ...] = ()
     listed_folds: Mapping[int, tuple[Set[str], Set[str]]] = dataclasses.field(default_factory=dict)
     faults: tuple[str, ...] = ()
+    stratified: bool = True
+    exact_times: bool = True
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "classes", tuple(self.classes))
+        object.__setattr__(self, "clips", tuple(self.clips))
+        for clip in self.clips:
+            if len(clip.target) != len(self.classes):
+                raise UserError(f"{clip.name}: its target needs one value for each class")
+            if not re.fullmatch(r"train|val|test|fold\d+", clip.part):
+                raise UserError(f"{clip.name}: is in {clip.part!r}, not train, val, test or foldN")
         self._check_apart((clip, clip.part) for clip in self.clips)
         for fold, lists in self.listed_folds.items():
             sides = zip((f"fold{fold} train", f"fold{fold} test"), lists, strict=True)
@@ -69,6 +83,19 @@ class Corpus:
     def folds(self) -> list[int]:
         numbers = {int(clip.part[4:]) for clip in self.clips if clip.part not in SPLITS}
         return sorted(numbers.union(self.listed_folds))
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How a corpus lies on disk. A subclass defines `read`, and its fields are keys of `data`."""
+
+    def recognises(self, root: Path) -> bool:
+        """Whether `data.layout=auto` should read this root in this layout."""
+        return True
+
+    def read(self, root: Path) -> Corpus:
+        """Reads the labels. Report a bad row with `errors.fault`, so that all are listed."""
+        raise NotImplementedError(f"{type(self).__name__} must define read(root)")
 
 
 def _validation_recordings(clips: Sequence[Clip], fraction: float, by_class: bool) -> set[str]:
@@ -95,7 +122,7 @@ def _validation_recordings(clips: Sequence[Clip], fraction: float, by_class: boo
 
 
 def _keep_classes(clips: Sequence[Clip], chosen: set[str]) -> set[str]:
-    """Gives back a recording for each label that training would lack, as a clip's second one."""
+    """Returns `chosen` without the recordings that hold a label which training would lack."""
     trained = {clip.target for clip in clips if clip.recording not in chosen}
     known = {index for target in trained for index, x in enumerate(target) if x}
     for clip in clips:
@@ -107,6 +134,7 @@ def _keep_classes(clips: Sequence[Clip], chosen: set[str]) -> set[str]:
 
 
 def default_fold(corpus: Corpus, fold: int | None) -> int | None:
+    """Returns `fold` or, if that is None, the corpus's first fold if it has any."""
     return min(corpus.folds, default=None) if fold is None else fold
 
 
@@ -152,7 +180,7 @@ def split_corpus(
     else:
         renamed = (joined or {}).get
         whole = [dataclasses.replace(c, recording=renamed(c.recording, c.recording)) for c in pool]
-        chosen = _validation_recordings(whole, val_fraction, corpus.layout != "dcase2024_site")
+        chosen = _validation_recordings(whole, val_fraction, corpus.stratified)
         val = {clip.name for clip in whole if clip.recording in chosen}
     splits["train"] = [clip for clip in pool if clip.name not in val]
     splits["val"] = [clip for clip in pool if clip.name in val]

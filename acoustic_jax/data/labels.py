@@ -52,7 +52,7 @@ def training_faults(corpus: Corpus, train: Sequence[Clip]) -> Iterator[str]:
 
 def time_faults(corpus: Corpus, clips: Iterable[tuple[Clip, float]]) -> Iterator[str]:
     """Names the clips, each given with its length in s, that have an event past their end."""
-    if corpus.layout == "dcase2017_task4":  # Its videos may be shorter than they are listed.
+    if not corpus.exact_times:
         return
     for clip, seconds in clips:
         for onset, offset, label in clip.events or ():

@@ -4,7 +4,7 @@ Equation numbers are those of Takahashi et al. (2024), whose settings are the de
 """
 
 from acoustic_jax.features.framing import stft
-from acoustic_jax.features.spatial import gcc_phat, phase_diff
-from acoustic_jax.features.spectral import log_mel, log_power
+from acoustic_jax.features.spatial import gcc_phat, phase_diff, steered_response
+from acoustic_jax.features.spectral import log_mel, log_power, pcen
 
-__all__ = ["gcc_phat", "log_mel", "log_power", "phase_diff", "stft"]
+__all__ = ["gcc_phat", "log_mel", "log_power", "pcen", "phase_diff", "steered_response", "stft"]

@@ -74,10 +74,9 @@ def steered_response_of(
     band_edges: Sequence[float],
     n_angles: int,
 ) -> Float[Array, "bands frames angles"]:
-    """A linear array's steered response: 1 where a band holds one plane wave from that direction.
-
-    Directions are evenly spaced in the cosine of their angle to the array's axis, from -x to +x.
-    """
+    """Returns `steered_response` from each pair's phases."""
+    if len(band_edges) < 2:
+        raise UserError("a steered response needs at least two band_edges")
     hertz = np.linspace(0, sample_rate / 2, phases.shape[-1])
     spacings = np.array([i - j for i, j in itertools.combinations(positions, 2)])
     leads = spacings[:, None] * np.linspace(-1, 1, n_angles) / SPEED_OF_SOUND
@@ -115,3 +114,39 @@ def phase_diff(
 ) -> Float[Array, "*batch 2*pairs frames bins"]:
     """Equations 4 to 7, PhaseDiff: for each pair the cosine, then the sine, of `arg(X_i / X_j)`."""
     return map_spectrum(phase_diff_of, samples, Framing(n_fft, hop, padding), joint_channels=True)
+
+
+@functools.partial(jax.jit, static_argnums=range(1, 8))
+def steered_response(
+    samples: Real[Array, "*batch channels time"],
+    positions: tuple[float, ...],
+    sample_rate: int = 16_000,
+    n_fft: int = 1024,
+    hop: int = 512,
+    padding: str = "same",
+    band_edges: tuple[float, ...] = (150.0, 800.0, 2000.0, 5000.0),
+    n_angles: int = 24,
+) -> Float[Array, "*batch bands frames angles"]:
+    """Returns a linear array's steered response with PHAT weighting (SRP-PHAT).
+
+    It is 1 where a band holds one plane wave from that direction. The directions are evenly spaced
+    in the cosine of their angle to the array's axis, from -x to +x.
+
+    Args:
+      samples: floats, or signed integer PCM.
+      positions: a tuple of each channel's x, in m.
+      sample_rate: in Hz.
+      n_fft: as for `stft`.
+      hop: as for `stft`.
+      padding: as for `stft`.
+      band_edges: a tuple of frequencies in Hz, between which the response is averaged.
+      n_angles: the number of directions.
+    """
+    if samples.shape[-2:-1] != (len(positions),):
+        raise UserError(f"{len(positions)} positions for samples of shape {samples.shape}")
+
+    def transform(spectrum: Spectrum) -> Array:
+        phases = pair_phases(spectrum)
+        return steered_response_of(phases, sample_rate, positions, band_edges, n_angles)
+
+    return map_spectrum(transform, samples, Framing(n_fft, hop, padding), joint_channels=True)

@@ -11,8 +11,9 @@ from jaxtyping import Array, Float, Real
 from acoustic_jax.errors import choose
 from acoustic_jax.features.framing import Framing, Spectrum, map_spectrum
 
-FLOOR = 1e-10
-SILENCE_DB = -99.0  # Just above that.
+FLOOR = 1e-10  # Inside each logarithm, so that silence gives -100 dB.
+SILENCE_DB = -99.0  # A level at or below this is digital silence.
+_PCEN_EPSILON = 1e-6
 # A bin with no more power than this is zero. Below it, the gradient of 1/|X| overflows float32.
 ZERO_POWER = 1e-24
 _BANDS_IN_GROUP = 32
@@ -71,8 +72,8 @@ def log_power_of(spectrum: Spectrum) -> Array:
     return decibels(power_of(spectrum))
 
 
-def log_mel_of(spectrum: Spectrum, filters: np.ndarray, magnitude: bool, compression: str) -> Array:
-    compress = choose(_COMPRESSIONS, compression, "the compression")
+def mel_of(spectrum: Spectrum, filters: np.ndarray, magnitude: bool) -> Array:
+    """Applies mel filters to a spectrum's power or magnitude."""
     # Each triangle covers few bins, so a group of bands needs only its own part of the spectrum.
     groups = []
     for group in np.array_split(filters, -(-filters.shape[1] // _BANDS_IN_GROUP), axis=1):
@@ -82,7 +83,45 @@ def log_mel_of(spectrum: Spectrum, filters: np.ndarray, magnitude: bool, compres
         groups.append(
             project(power * inverse_magnitude(power) if magnitude else power, group[bins])
         )
-    return compress(jnp.concatenate(groups, -1))
+    return jnp.concatenate(groups, -1)
+
+
+def log_mel_of(spectrum: Spectrum, filters: np.ndarray, magnitude: bool, compression: str) -> Array:
+    """As `mel_of`, and then compressed as `log_mel` describes."""
+    return choose(_COMPRESSIONS, compression, "the compression")(
+        mel_of(spectrum, filters, magnitude)
+    )
+
+
+@jax.jit
+def pcen(
+    energy: Float[Array, "*batch frames bands"],
+    time_constant: float = 12.5,
+    gain: float = 0.98,
+    bias: float = 2.0,
+    power: float = 0.5,
+) -> Float[Array, "*batch frames bands"]:
+    """Per-channel energy normalisation (Wang et al., 2017), as in librosa.
+
+    It is `(E / (1e-6 + M)^gain + bias)^power - bias^power`, where M is E through a low-pass filter.
+    Unlike librosa's, that filter starts from the first frame, so a clip starts with no transient.
+
+    Args:
+      energy: a non-negative spectrogram. The defaults suit mel magnitudes times 2^31.
+      time_constant: that of the filter, in frames.
+      gain: the exponent of the gain control.
+      bias: the offset before compression.
+      power: the exponent of the compression.
+    """
+    weight = (jnp.sqrt(1 + 4 * time_constant**2) - 1) / (2 * time_constant**2)
+
+    def smooth(state: Array, frame: Array) -> tuple[Array, Array]:
+        state += weight * (frame - state)
+        return state, state
+
+    by_frame = jnp.moveaxis(energy, -2, 0)
+    smoothed = jnp.moveaxis(jax.lax.scan(smooth, by_frame[0], by_frame)[1], 0, -2)
+    return (energy / (_PCEN_EPSILON + smoothed) ** gain + bias) ** power - bias**power
 
 
 @functools.partial(jax.jit, static_argnames=("n_fft", "hop", "padding"))
@@ -105,14 +144,14 @@ def log_mel(
     magnitude: bool = False,
     compression: str = "db",
 ) -> Float[Array, "*batch frames mels"]:
-    """LogMelSpec.
+    """Returns the log-mel spectrogram, LogMelSpec.
 
     Args:
       samples: floats, or signed integer PCM.
       sample_rate: in Hz.
-      n_fft: see `Framing`.
-      hop: see `Framing`.
-      padding: see `Framing`.
+      n_fft: as for `stft`.
+      hop: as for `stft`.
+      padding: as for `stft`.
       n_mels: the number of bands.
       mel_scale: "htk" (torchaudio's default) or "slaney" (librosa's).
       magnitude: whether the filters sum |X| instead of |X|^2.

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,16 +12,16 @@ from tqdm import tqdm
 
 from acoustic_jax.data.batch import pad_rows, pad_time, padded_length
 from acoustic_jax.data.inspection import Inspection, inspect_array
+from acoustic_jax.data.source import Read
 from acoustic_jax.io.parallel import map_files
+from acoustic_jax.runs.trained import Trained
 from acoustic_jax.system import System, Variables
-from acoustic_jax.tasks.base import Window
+from acoustic_jax.tasks.decoding import Window
 
 # Samples in a batch. A CPU gains nothing from more than a minute of four channels.
 _CPU_BATCH_SAMPLES = 2**22
 _ACCELERATOR_BATCH_SAMPLES = 2**26
-_MARGINS_IN_WINDOW = 16
-
-Read = Callable[[int, int, int], np.ndarray]  # From a recording's index, start and stop.
+_MARGINS_IN_WINDOW = 16  # So overlapping windows repeat an eighth of the work.
 
 
 class _Span(NamedTuple):
@@ -34,25 +34,46 @@ class _Span(NamedTuple):
     after: int = 0
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 4))
 def predict_step(
-    system: System, variables: Variables, samples: Array, lengths: Array
-) -> tuple[Array, Array | None]:
+    system: System,
+    variables: Variables,
+    samples: Array,
+    lengths: Array,
+    extras: tuple[str, ...] = ("frames",),
+) -> tuple[Array, Array | None, Array | None]:
+    """Returns a batch's scores and, where `extras` names them, its "frames" and its "embedding"."""
     features, frames = system.model_inputs(samples, lengths)
     outputs = system.apply(variables, features, frames)
-    return system.task.scores(outputs, frames), system.task.frame_scores(outputs)
+    return (
+        system.task.scores(outputs, frames),
+        system.task.frame_scores(outputs) if "frames" in extras else None,
+        outputs["embedding"] if "embedding" in extras else None,
+    )
 
 
-def _plan(system: System, clip_samples: int, lengths: Sequence[int]) -> list[tuple[int, _Span]]:
-    """Each window with its padded size, in order of that, so that few shapes are compiled.
+def _average(members: Sequence[Any]) -> Any:
+    """The mean of several models' scores and frames, with their embeddings side by side."""
+    if len(members) == 1:
+        return members[0]
+    scores, frames, embeddings = zip(*members, strict=True)
+    return (
+        np.mean(scores, 0),
+        None if frames[0] is None else np.mean(frames, 0),
+        None if embeddings[0] is None else np.concatenate(embeddings, -1),
+    )
 
-    For a model with a `reach`, windows overlap by that, so no vehicle is cut in two. The last one
-    starts early enough to be as long as the others, since types are judged within a window.
-    Others' are equal and near the task's length, so there is no sliver at the end.
+
+def _plan(members: Sequence[Trained], lengths: Sequence[int]) -> list[tuple[int, _Span]]:
+    """Each window with its padded size, sorted by that, so that few shapes are compiled.
+
+    For a model with a `reach`, windows overlap by that, so no event is cut in two. The last one
+    starts early enough to be as long as the others, since a model may compare events within one.
+    For other models the windows are of equal length, so that no very short one is left at the end.
     """
-    rate, plan = system.frontend.sample_rate, []
-    usual = rate * system.task.window_seconds(clip_samples / rate)
-    reach = getattr(system.model, "reach", 0)
+    system, clip_samples, plan = members[0].system, members[0].run.clip_samples, []
+    usual = max(clip_samples, system.task.decoding.min_window * system.frontend.sample_rate)
+    reach = max(getattr(member.system.model, "reach", 0) for member in members)
     margin = reach * system.frontend.stride
     core = margin * _MARGINS_IN_WINDOW
     for index, length in enumerate(lengths):
@@ -66,7 +87,7 @@ def _plan(system: System, clip_samples: int, lengths: Sequence[int]) -> list[tup
             continue
         count = 1 if reach else max(1, round(length / usual))
         size = padded_length(-(-length // count), clip_samples)
-        # Such a counter is given clips of any length, and a short one would be mostly padding.
+        # Such a model is given clips of any length, and a short one would be mostly padding.
         if reach and system.frontend.fits_any_array and length <= clip_samples // 4:
             size = clip_samples // 4
         edges = (length * number // count for number in range(count + 1))
@@ -75,10 +96,17 @@ def _plan(system: System, clip_samples: int, lengths: Sequence[int]) -> list[tup
 
 
 def run_windows(
-    system: System, variables: Variables, clip_samples: int, lengths: Sequence[int], read: Read
+    members: Sequence[Trained], lengths: Sequence[int], read: Read, extras: tuple[str, ...]
 ) -> Iterator[tuple[int, Iterator[Window]]]:
-    """Yields each recording's index with its windows, which must be used before the next one's."""
-    plan, frontend = _plan(system, clip_samples, lengths), system.frontend
+    """Yields each recording's index with its windows, which must be used before the next one's.
+
+    Args:
+      members: the models to average.
+      lengths: each recording's samples.
+      read: reads a part of a recording.
+      extras: as for `predict_step`.
+    """
+    plan, frontend = _plan(members, lengths), members[0].system.frontend
     budget = _CPU_BATCH_SAMPLES if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_SAMPLES
 
     def load(item: tuple[int, _Span]) -> tuple[int, Any, np.ndarray]:
@@ -95,17 +123,21 @@ def run_windows(
             while batch := list(itertools.islice(group, rows)):
                 samples = pad_time([clip for *_, clip in batch], rows, size)
                 real = pad_rows([clip.shape[1] for *_, clip in batch], rows, np.int32)
-                yield [span for _, span, _ in batch], predict_step(system, variables, samples, real)
+                found = [
+                    predict_step(m.system, m.variables, samples, real, extras) for m in members
+                ]
+                yield [span for _, span, _ in batch], found
 
     def windows() -> Iterator[tuple[int, Window]]:
         # The next batch is on the device while this one is decoded.
         for (spans, outputs), _ in itertools.pairwise(itertools.chain(batches(), [([], None)])):
-            scores, frames = jax.device_get(outputs)
+            scores, frames, embeddings = _average(jax.device_get(outputs))
             for row, ((index, start, stop, before, after), found) in enumerate(spans):
                 edges = frontend.frame_edges(start, stop)[before : -after or None]
                 own = None if frames is None else frames[row, before:][: len(edges) - 1]
                 middles = (edges[:-1] + edges[1:]) / 2 * frontend.sample_rate - start
-                yield index, Window(scores[row], own, edges, found and found.at(middles))
+                embedding = None if embeddings is None else embeddings[row]
+                yield index, Window(scores[row], own, edges, found and found.at(middles), embedding)
 
     for index, group in itertools.groupby(windows(), lambda item: item[0]):
         yield index, (window for _, window in group)

@@ -14,7 +14,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from acoustic_jax.data.corpora.site import OPPOSITES
 from acoustic_jax.errors import UserError, listing
 from acoustic_jax.features.spectral import mel_filters
-from acoustic_jax.models import CRNN, FrameCNN
+from acoustic_jax.models.crnn import CRNN
+from acoustic_jax.models.framecnn import FrameCNN
 from acoustic_jax.system import System, Variables
 
 BRANCHES = {

@@ -107,13 +107,16 @@ def event_rows(clips: Sequence[tuple[str, Sequence[Event]]]) -> list[tuple[str, 
     return rows
 
 
-def write_audacity_labels(folder: Path, clips: Sequence[tuple[str, Sequence[Event]]]) -> None:
-    """Writes `NAME.txt` for each clip in a new folder. `..` or a leading `/` becomes `_`."""
+def write_tables(folder: Path, tables: Iterable[tuple[str, Iterable[Sequence[str]]]]) -> None:
+    """Writes tab-separated files by name in a new folder. `..` or a leading `/` becomes `_`."""
     with atomic(folder) as scratch:
-        for name, events in clips:
-            parts = [
-                "_" if x in ("/", "//", "..") else x for x in PurePosixPath(f"{name}.txt").parts
-            ]
+        for name, rows in tables:
+            parts = ["_" if x in ("/", "//", "..") else x for x in PurePosixPath(name).parts]
             if (path := scratch.joinpath(*parts)).exists():
                 raise UserError(f"two clips would have their labels in {folder.joinpath(*parts)}")
-            write_table(path, map(_cells, events), "\t")
+            write_table(path, rows, "\t")
+
+
+def write_audacity_labels(folder: Path, clips: Sequence[tuple[str, Sequence[Event]]]) -> None:
+    """Writes each clip's events to `NAME.txt` in a new folder, as an Audacity label track."""
+    write_tables(folder, ((f"{name}.txt", map(_cells, events)) for name, events in clips))

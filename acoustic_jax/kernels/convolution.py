@@ -20,6 +20,9 @@ from acoustic_jax.sharding import per_device
 
 _BLOCK_POSITIONS = 10_000  # Output frames times bands.
 
+# Within `with fast_gradients(True):` the layer has its blocked gradient, and no `jax.jvp`.
+fast_gradients = jax.make_user_context(default_value=False)
+
 
 class Weights(NamedTuple):
     """The norm that comes first, then the kernel `[frame, band, in, out]` and its bias."""
@@ -157,14 +160,23 @@ def _whole_gradients(
     return dx, Weights(d_norm, d_kernel, dz.sum((0, 1, 2)))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _layer(plan: _Plan, x: Array, frames: Array, weights: Weights) -> tuple[Array, Array]:
+def _fastest(plan: _Plan, x: Array, frames: Array, weights: Weights) -> tuple[Array, Array]:
     cpu, default = (functools.partial(form, plan) for form in (_blocked, _whole))
     return lax.platform_dependent(x, frames, weights, cpu=cpu, default=default)
 
 
+def _tangents(plan: _Plan, inputs: Any, tangents: Any) -> Any:
+    return jax.jvp(functools.partial(_whole, plan), inputs, tangents)
+
+
+# JAX cannot give a function both kinds of rule, so `fast_gradients` chooses between these two.
+_any_derivative = jax.custom_jvp(_fastest, nondiff_argnums=(0,))
+_any_derivative.defjvp(_tangents)
+_reverse_only = jax.custom_vjp(_fastest, nondiff_argnums=(0,))
+
+
 def _forward(plan: _Plan, *inputs: Any) -> tuple[tuple[Array, Array], Any]:
-    y, sums = _layer(plan, *inputs)
+    y, sums = _fastest(plan, *inputs)
     return (y, sums), (*inputs, y)
 
 
@@ -174,7 +186,7 @@ def _backward(plan: _Plan, saved: Any, cotangents: tuple[Array, Array]) -> Any:
     return dx, None, d_weights
 
 
-_layer.defvjp(_forward, _backward)
+_reverse_only.defvjp(_forward, _backward)
 
 
 def conv_layer(
@@ -193,7 +205,8 @@ def conv_layer(
     blocks = min(size, -(-size * bands // _BLOCK_POSITIONS))
     size = -(-size // blocks)
     plan = _Plan(dtype, -(-((x.shape[1] + 1) // 2) // size), size)
-    layer = per_device(lambda clips, weights: _layer(plan, *clips, weights), shared=1)
+    rule: Any = _reverse_only if fast_gradients.value else _any_derivative
+    layer = per_device(lambda clips, weights: rule(plan, *clips, weights), shared=1)
     y, sums = layer((x, frames), weights)
     frames = (frames + 1) // 2
     count = frames.sum().astype(x.dtype) * bands

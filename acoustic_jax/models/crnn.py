@@ -9,9 +9,11 @@ from flax import linen as nn
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from acoustic_jax.components import option
 from acoustic_jax.errors import UserError
 from acoustic_jax.features.frontend import Features
 from acoustic_jax.kernels.convolution import Weights, conv_layer
+from acoustic_jax.models import options
 from acoustic_jax.models.layers import (
     Affine,
     BatchNorm,
@@ -114,18 +116,18 @@ class Branch(nn.Module):
 
 
 class CRNN(nn.Module):
-    """A branch for each feature, three dense layers, and a two-layer GRU's last state.
-
-    `head_offset` is added to the head's initial bias. At 0, as published, a label whose output
-    starts below the ReLU for every clip gets no gradient, and is predicted as 0 for good.
-    """
+    """A branch for each feature, three dense layers, and a two-layer GRU's last state."""
 
     num_outputs: int
-    filters: Sequence[int]
-    kernel_size: int
-    width: int = 128
-    head_offset: float = 0.0
-    dtype: str = "float32"
+    filters: Sequence[int] = options.units((32, 32, 64), "The filters of each convolution.")
+    kernel_size: int = option(3, "Their odd size, in frames and in bands.", 1, 101)
+    width: int = options.units(128, "The units of the dense layers and of the GRU.")
+    head_offset: float = option(
+        0.0,
+        "Is added to the head's initial bias. At 0, as published, a label whose output starts "
+        "below the ReLU for every clip gets no gradient, and is predicted as 0 for good.",
+    )
+    dtype: str = options.dtype()
 
     @nn.compact
     def __call__(
@@ -138,6 +140,5 @@ class CRNN(nn.Module):
         for index in range(2):
             x = GRU(self.width, name=f"gru_{index}")(x)
         last = jnp.take_along_axis(x, jnp.maximum(frames - 1, 0)[:, None, None], axis=1)[:, 0]
-        return {
-            "counts": nn.relu(Dense(self.num_outputs, offset=self.head_offset, name="head")(last))
-        }
+        counts = nn.relu(Dense(self.num_outputs, offset=self.head_offset, name="head")(last))
+        return {"counts": counts, "embedding": last}

@@ -7,7 +7,9 @@ from flax import linen as nn
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from acoustic_jax.components import option
 from acoustic_jax.features.frontend import Features
+from acoustic_jax.models import options
 from acoustic_jax.models.layers import (
     BatchNorm,
     Conv1D,
@@ -79,11 +81,11 @@ class FrameCNN(nn.Module):
     """Returns `clip_logits` and, with the frame branch, `frame_logits` for every input frame."""
 
     num_outputs: int
-    filters: Sequence[int] = (256, 512, 512)
-    hidden: int = 1024
-    dropout: float = 0.5
-    frame_branch: bool = True
-    dtype: str = "float32"
+    filters: Sequence[int] = options.units((256, 512, 512), "The filters of each convolution.")
+    hidden: int = options.units(1024, "The units of the two dense layers.")
+    dropout: float = options.dropout(0.5)
+    frame_branch: bool = option(True, "Whether it also classifies every frame.")
+    dtype: str = options.dtype()
 
     @nn.compact
     def __call__(
@@ -106,7 +108,7 @@ class FrameCNN(nn.Module):
         for index in range(2):
             x = nn.relu(Dense(self.hidden, self.dtype, name=f"dense_{index}")(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        outputs = {"clip_logits": Dense(self.num_outputs, name="clip_head")(x)}
+        outputs = {"clip_logits": Dense(self.num_outputs, name="clip_head")(x), "embedding": x}
         if self.frame_branch:
             outputs["frame_logits"] = self._frame_logits(*trunk, size, train)
         return outputs

@@ -26,6 +26,11 @@ def zero_padding(x: Float[Array, "batch frames ..."], mask: Mask) -> Array:
     return jnp.where(mask.reshape(mask.shape + (1,) * (x.ndim - 2)), x, 0)
 
 
+def mean_over_frames(x: Float[Array, "batch frames features"], mask: Mask) -> Array:
+    """Returns each clip's mean over its real frames, or zeros for a row of padding."""
+    return zero_padding(x, mask).sum(1) / jnp.maximum(mask.sum(1, keepdims=True), 1)
+
+
 def uniform(fan_in: int, offset: float = 0.0) -> Callable[[Array, tuple[int, ...]], Array]:
     """Returns PyTorch's default initialiser, uniform within 1 / sqrt(fan_in) of `offset`."""
     low, high = offset - fan_in**-0.5, offset + fan_in**-0.5

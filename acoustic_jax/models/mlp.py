@@ -7,8 +7,10 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Int
 
+from acoustic_jax.components import option
 from acoustic_jax.features.frontend import Features
-from acoustic_jax.models.layers import Dense, Standardize, frame_mask
+from acoustic_jax.models import options
+from acoustic_jax.models.layers import Dense, Standardize, frame_mask, mean_over_frames
 
 # Keras's `uniform` initialiser: kernels within 0.05 of zero, which is 1 / sqrt(400).
 _KerasDense = functools.partial(Dense, fan_in=400, zero_bias=True)
@@ -21,10 +23,10 @@ class MLP(nn.Module):
     """
 
     num_outputs: int
-    hidden: Sequence[int] = (50, 50)
-    context: int = 5
-    dropout: float = 0.2
-    dtype: str = "float32"
+    hidden: Sequence[int] = options.units((50, 50), "The units of each hidden layer.")
+    context: int = option(5, "The frames that are stacked into one input.", 1, 1001)
+    dropout: float = options.dropout(0.2)
+    dtype: str = options.dtype()
 
     @nn.compact
     def __call__(
@@ -42,4 +44,7 @@ class MLP(nn.Module):
         for index, width in enumerate(self.hidden):
             x = nn.relu(_KerasDense(width, self.dtype, name=f"dense_{index}")(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        return {"frame_logits": _KerasDense(self.num_outputs, name="frame_head")(x)}
+        return {
+            "frame_logits": _KerasDense(self.num_outputs, name="frame_head")(x),
+            "embedding": mean_over_frames(x, frame_mask(frames, x.shape[1])),
+        }

@@ -11,18 +11,27 @@ from jaxtyping import Array, Float, Int
 from acoustic_jax.errors import UserError
 from acoustic_jax.features.frontend import Features
 from acoustic_jax.features.spectral import SILENCE_DB
-from acoustic_jax.models.layers import Conv1D, Dense, Mask, frame_mask, zero_padding
+from acoustic_jax.models import options
+from acoustic_jax.models.layers import (
+    Conv1D,
+    Dense,
+    Mask,
+    frame_mask,
+    mean_over_frames,
+    zero_padding,
+)
 
 _FRAMES = 2  # In a step of the network.
 _TAPS = 3  # Steps that the first layer sees.
 _STEADY = 12  # Steps on either side, whose mean is the background that a vehicle stands out from.
 _BACKGROUND_SHARE = 0.7  # Of that mean, which is taken from the coherence.
-_COHERENCE_SCALE = 4.0
+_COHERENCE_SCALE = 4.0  # This and the next bring the inputs near a size of 1.
 _LEVEL_SCALE = 8.0  # dB
 _MAX_LEVEL = 4.0  # In units of that scale.
-_INITIAL_LOGIT = -4.5
-_TYPICAL_DISTANCE = 8.0  # m
-_GATE_STEPS, _HINT = 6, (0.1, 0.25)
+_INITIAL_LOGIT = -4.5  # Of a vehicle in a step, so that training starts with few of them.
+_TYPICAL_DISTANCE = 8.0  # m. The estimate of distance starts here.
+_GATE_STEPS = 6  # About a second on either side.
+_GATE_RANGE = 0.1, 0.25  # The expected vehicles within that, over which the gate opens.
 _PRIOR_VEHICLES = 0.5  # A mean over fewer vehicles than this is not trusted.
 
 Views = Float[Array, "2*batch steps width"]  # Each clip, and then its mirror image.
@@ -40,12 +49,12 @@ def _local_mean(x: Float[Array, "batch steps ..."], weights: Array, steps: int) 
 
 
 def _gate(passing: Views) -> Views:
-    """0 where less than a hint of a vehicle passes within a second, and 1 where more does.
+    """0 where almost no vehicle is expected within a second, rising to 1 where one may be.
 
     Training leaves a faint rate everywhere, for hidden vehicles. It would add up on an empty road.
     """
     nearby = _window_sum(passing, _GATE_STEPS)
-    return jnp.clip((nearby - _HINT[0]) / (_HINT[1] - _HINT[0]), 0, 1)
+    return jnp.clip((nearby - _GATE_RANGE[0]) / (_GATE_RANGE[1] - _GATE_RANGE[0]), 0, 1)
 
 
 def _other_view(x: Views) -> Views:
@@ -101,13 +110,14 @@ class StreetCounter(nn.Module):
       motion: `[batch, frames, directions, 2]`. For a vehicle that passes in a frame, the logarithms
         of its speed over its distance, in 1/s, and of that distance, in m.
       heard: `[batch, frames]`, false for padding and digital silence.
+      embedding: the mean over time of what the heads read, for each direction.
     """
 
     num_outputs: int
-    width: int = 96
-    dilations: Sequence[int] = (1, 2, 4, 8, 1, 2, 4)
-    type_dilations: Sequence[int] = (1, 3)
-    dtype: str = "float32"
+    width: int = options.units(96, "The channels of the convolutions.")
+    dilations: Sequence[int] = options.dilations((1, 2, 4, 8, 1, 2, 4), "that finds vehicles")
+    type_dilations: Sequence[int] = options.dilations((1, 3), "that tells their types")
+    dtype: str = options.dtype()
 
     @property
     def reach(self) -> int:
@@ -180,7 +190,7 @@ class StreetCounter(nn.Module):
         y = jnp.concatenate([nn.RMSNorm(name="type_norm")(y), x], -1)
         commercial = nn.sigmoid(first + head("type_head", y, 1) - 1)
         rates = passing * jnp.concatenate([1 - commercial, commercial], -1)
-        doubt = nn.softplus(head("variance_head", y, 2) - 1)
+        variance = nn.softplus(head("variance_head", y, 2) - 1)
         motion = head("motion_head", y, 2) + np.array([0, np.log(_TYPICAL_DISTANCE)], np.float32)
 
         def by_frame(x: Views, shared: bool) -> Array:
@@ -191,7 +201,7 @@ class StreetCounter(nn.Module):
 
         rates, variances = (
             by_frame(x, True).reshape(rows, size, self.num_outputs)
-            for x in (rates, doubt * lax.stop_gradient(passing))
+            for x in (rates, variance * lax.stop_gradient(passing))
         )
         return {
             "counts": rates.sum(1),
@@ -199,4 +209,5 @@ class StreetCounter(nn.Module):
             "variances": variances,
             "motion": by_frame(motion, False).swapaxes(2, 3),
             "heard": heard,
+            "embedding": mean_over_frames(y, both).reshape(rows, -1),
         }

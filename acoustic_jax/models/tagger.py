@@ -7,8 +7,10 @@ import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
+from acoustic_jax.components import option
 from acoustic_jax.errors import UserError, choose
 from acoustic_jax.features.frontend import Features
+from acoustic_jax.models import options
 from acoustic_jax.models.crnn import strided_layers
 from acoustic_jax.models.layers import (
     Affine,
@@ -17,6 +19,7 @@ from acoustic_jax.models.layers import (
     Mask,
     Standardize,
     frame_mask,
+    mean_over_frames,
     zero_padding,
 )
 
@@ -49,25 +52,26 @@ def _view(x: Float[Array, "batch frames bands"], delay: int, move: int, size: in
 
 
 class Tagger(nn.Module):
-    """Takes log-mels in dB. Returns `frame_logits`, and `clip_logits` that are pooled from them.
-
-    With `contrast`, it also sees each band less its mean over the clip, which removes a steady
-    background and the microphone's colour.
-
-    Outside training, its logits are means over `views`, each a delay in frames and a move in bands.
-    Strided layers answer differently to each, and the delays also place edges within a stride.
-    """
+    """Takes log-mels in dB. Returns `frame_logits`, and `clip_logits` that are pooled from them."""
 
     num_outputs: int
-    filters: Sequence[int] = (24, 48, 64, 96)
-    kernel_size: int = 3
-    width: int = 128
-    dilations: Sequence[int] = (1,)
-    pooling: str = "linear_softmax"
-    dropout: float = 0.2
-    contrast: bool = True
-    views: Sequence[tuple[int, int]] = ()
-    dtype: str = "float32"
+    filters: Sequence[int] = options.units((24, 48, 64, 96), "The filters of each 2-D convolution.")
+    kernel_size: int = option(3, "Their odd size, in frames and in bands.", 1, 101)
+    width: int = options.units(128, "The channels of the layers over time that follow them.")
+    dilations: Sequence[int] = options.dilations((1,), "over time")
+    pooling: str = option("linear_softmax", "From frames to the clip.", choices=_POOLINGS)
+    dropout: float = options.dropout(0.2)
+    contrast: bool = option(
+        True,
+        "Whether it also sees each band less its mean over the clip, which removes a steady "
+        "background and the microphone's frequency response.",
+    )
+    views: Sequence[tuple[int, int]] = option(
+        (),
+        "Test-time augmentation: pairs of a delay in frames and a shift in bands, whose logits are "
+        "averaged. The delays also place edges within a stride.",
+    )
+    dtype: str = options.dtype()
 
     def __call__(
         self, features: Features, frames: Int[Array, " batch"], train: bool
@@ -80,7 +84,8 @@ class Tagger(nn.Module):
         # A clip's views are neighbours in the batch, so that they stay on its device.
         x = jnp.stack([_view(x, *view, size + delays.max()) for view in views], 1)
         frames = (frames[:, None] + delays) * (frames[:, None] > 0)
-        logits, steps = self._steps(x.reshape(rows * len(views), -1, bands), frames.ravel(), train)
+        x = x.reshape(rows * len(views), -1, bands)
+        logits, steps, embedding = self._steps(x, frames.ravel(), train)
         pool = choose(_POOLINGS, self.pooling, "model.pooling")
         stride = 2 ** len(self.filters)  # Step j is centred on frame j * stride.
         nearest = np.tile(np.arange(size) + delays[:, None] + stride // 2, (rows, 1)) // stride
@@ -88,12 +93,13 @@ class Tagger(nn.Module):
         outputs = {
             "clip_logits": pool(logits, frame_mask(steps, logits.shape[1])),
             "frame_logits": jnp.take_along_axis(logits, nearest[..., None], 1),
+            "embedding": embedding,
         }
         return {name: y.reshape(rows, -1, *y.shape[1:]).mean(1) for name, y in outputs.items()}
 
     @nn.compact
-    def _steps(self, x: Array, frames: Array, train: bool) -> tuple[Logits, Array]:
-        """The logits of each step of the network, and the number of real steps."""
+    def _steps(self, x: Array, frames: Array, train: bool) -> tuple[Logits, Array, Array]:
+        """The logits of each step of the network, the number of real steps, and an embedding."""
         real = frame_mask(frames, x.shape[1])
         x = Standardize(name="standardize")(x, real)[..., None]
         if self.contrast:
@@ -108,4 +114,4 @@ class Tagger(nn.Module):
             nn.LayerNorm(name="norm")(Dense(self.width, self.dtype, name="embed")(dropout(x)))
         )
         x = DilatedLayers(self.dilations, self.dtype, name="context")(x, mask)
-        return Dense(self.num_outputs, name="head")(dropout(x)), steps
+        return Dense(self.num_outputs, name="head")(dropout(x)), steps, mean_over_frames(x, mask)

@@ -1,4 +1,4 @@
-"""A counter that finds each vehicle: its time and way from the array, its type from levels."""
+"""A counter that finds each vehicle by its motion past the array, and its type by its levels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,21 +11,24 @@ from jaxtyping import Array, Float, Int
 
 from acoustic_jax.features.frontend import Features
 from acoustic_jax.features.spectral import SILENCE_DB
+from acoustic_jax.models import options
 from acoustic_jax.models.layers import (
     Dense,
     DilatedLayers,
     Mask,
     Standardize,
     frame_mask,
+    mean_over_frames,
     zero_padding,
 )
 
 _FRAMES = 2  # In a step of the network.
 _HEADWAY = 3  # Steps, within which one direction has at most one vehicle.
 _STEADY = 12  # Steps on either side, over which a source that has not moved is no vehicle.
-_ABREAST_WEIGHT = 8.0
-_INITIAL_LOGIT, _MAX_LOGIT = -4.0, 30.0
-_RESPONSE_SCALE = 3.0
+_ABREAST_WEIGHT = 8.0  # Of sound from straight ahead, in the logit before any training.
+_INITIAL_LOGIT = -4.0  # Of a vehicle in a step, so that training starts with few of them.
+_MAX_LOGIT = 30.0  # Keeps the odds finite in float32.
+_RESPONSE_SCALE = 3.0  # Brings the steered response near a size of 1.
 
 
 def _around(x: Float[Array, "batch steps ..."], steps: int = _HEADWAY) -> Array:
@@ -35,7 +38,7 @@ def _around(x: Float[Array, "batch steps ..."], steps: int = _HEADWAY) -> Array:
 
 
 def _changes(response: Float[Array, "batch steps frames bands angles"], real: Array) -> Array:
-    """Less its mean over the nearby `real` frames, so that a steady source leaves nothing."""
+    """Subtracts the mean of the nearby `real` frames, so that a steady source leaves nothing."""
     sums, numbers = (_around(x.sum(2, keepdims=True), _STEADY) for x in (response, real))
     return (response - sums / jnp.maximum(numbers, 1)) * real
 
@@ -84,10 +87,10 @@ class VehicleCounter(nn.Module):
     """
 
     num_outputs: int
-    width: int = 48
-    dilations: Sequence[int] = (1, 2, 4, 8, 1)
-    type_dilations: Sequence[int] = (1, 2, 4)
-    dtype: str = "float32"
+    width: int = options.units(48, "The channels of the convolutions.")
+    dilations: Sequence[int] = options.dilations((1, 2, 4, 8, 1), "that finds vehicles")
+    type_dilations: Sequence[int] = options.dilations((1, 2, 4), "that tells their types")
+    dtype: str = options.dtype()
 
     @property
     def reach(self) -> int:
@@ -141,4 +144,9 @@ class VehicleCounter(nn.Module):
             return x.reshape(rows, -1, self.num_outputs)[:, :size]
 
         counts = rates.sum(1).reshape(rows, -1)
-        return {"counts": counts, "rates": by_frame(rates), "variances": by_frame(variances)}
+        return {
+            "counts": counts,
+            "rates": by_frame(rates),
+            "variances": by_frame(variances),
+            "embedding": mean_over_frames(y, mask),
+        }

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acoustic_jax.config import flatten
-from acoustic_jax.inference.predictor import Split
-from acoustic_jax.tasks.base import Prediction, Task
+from acoustic_jax.data.source import Split
+from acoustic_jax.tasks.base import Task
+from acoustic_jax.tasks.decoding import Prediction
 
 RESAMPLES = 200
 

@@ -13,11 +13,11 @@ from matplotlib.figure import Figure
 
 from acoustic_jax.config import flatten
 from acoustic_jax.errors import UserError
-from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.inference.ensemble import Ensemble
+from acoustic_jax.inference.evaluation import load_split, predict_split
 from acoustic_jax.io.files import Place, absolute, digest
 from acoustic_jax.report import plots
 from acoustic_jax.report.intervals import RESAMPLES, Estimate, bootstrap
-from acoustic_jax.report.sections import SECTIONS
 
 
 class _Results(NamedTuple):
@@ -34,26 +34,26 @@ def _source(figure: Figure) -> str:
     return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
 
 
-def _results(predictor: Predictor, name: str | None, root: Place | None) -> _Results:
-    config, task = predictor.run.config, predictor.system.task
-    summary = f"{config.model.name} for {config.task}, at step {predictor.step}."
+def _results(ensemble: Ensemble, name: str | None, root: Place | None) -> _Results:
+    config, task = ensemble.run.config, ensemble.system.task
+    summary = f"{config.model.name} for {config.task}, at step {ensemble.step}."
     try:
-        split = predictor.split(name, root)
+        ensemble, split = load_split(ensemble, name, root)
     except UserError as error:
         if name or root:
             raise
         return _Results(f"{summary} Not scored: {error}")  # Its curves and config need no data.
-    predictions = predictor.predict_split(split)
+    predictions = predict_split(ensemble, split)
     whole = "the data" if split.name == "all" else f"the {split.name} split"
     summary += f" Scored on the {len(split.clips)} clips of {whole}."
-    if split.validated and config.train.keep_last:
+    if split.validated and config.train.keep_last and not config.train.monitor:
         summary += " The run was validated on them."
     elif split.validated:
         summary += " They also chose the checkpoint."
     summary += "".join(f" {note}." for note in split.notes)
     if missing := len(split.clips) - len(split.lengths):
         summary += f" {missing} have no audio, and their labels count as missed."
-    shown = SECTIONS[config.task](predictor, split, predictions)
+    shown = task.figures(ensemble, split, predictions)
     figures = [(caption, _source(figure)) for caption, figure in shown]
     return _Results(summary, bootstrap(task, split, predictions), figures, digest(split.clips))
 
@@ -63,16 +63,18 @@ def _rows(columns: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 
 def render(workdirs: Sequence[Place], split: str | None = None, root: Place | None = None) -> str:
+    """Returns the HTML page of these runs, scored on a split as `evaluate` would choose it."""
     places = list(dict.fromkeys(map(absolute, workdirs)))
     names = [posixpath.basename(place) for place in places]
     if len(set(names)) < len(names):
         shared = posixpath.commonprefix(places).rpartition("/")[0]
         names = [place.removeprefix(f"{shared}/") for place in places]
-    runs = dict(zip(names, map(Predictor, places), strict=True))
+    runs = {name: Ensemble.open([place]) for name, place in zip(names, places, strict=True)}
+    metrics = dict.fromkeys(x for run in runs.values() for x in run.system.task.curves)
     histories = {name: run.history for name, run in runs.items() if run.history}
     with matplotlib.rc_context(plots.STYLE):
         results = {name: _results(run, split, root) for name, run in runs.items()}
-        curves = histories and _source(plots.curves(histories))
+        curves = histories and _source(plots.curves(histories, list(metrics)))
     text = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return jinja2.Template(text, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         results=results,
@@ -81,6 +83,6 @@ def render(workdirs: Sequence[Place], split: str | None = None, root: Place | No
         resamples=RESAMPLES,
         curves=curves,
         config=_rows(
-            [{k: str(x) for k, x in flatten(r.run.config).items()} for r in runs.values()]
+            [{k: str(x) for k, x in flatten(r.run.settings).items()} for r in runs.values()]
         ),
     )

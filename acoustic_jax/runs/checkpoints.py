@@ -1,30 +1,36 @@
 """Orbax checkpoints: the latest epoch's, the best one's, and that of a pause within an epoch.
 
 Each folder appears and disappears by a rename, so a kill at any moment leaves only whole ones.
+Orbax's `CheckpointManager` deletes in place, and would then list a half-deleted checkpoint.
 """
 
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from orbax import checkpoint as v0
-from orbax.checkpoint import v1 as ocp
+from orbax import checkpoint as ocp
 
 from acoustic_jax.errors import UserError, named_failure
 from acoustic_jax.io.files import atomic, discard
 from acoustic_jax.runs.workdir import CHECKPOINTS
-from acoustic_jax.system import System, Variables
+from acoustic_jax.system import Variables
 
 _PAUSED = "paused-"
 _ONE_AT_A_TIME = threading.Lock()  # Orbax numbers its operations for the whole process.
 
 
 class Checkpoint(NamedTuple):
-    """One that `supersedes` is better than all before it, whatever their losses.
+    """The record of a finished epoch.
 
-    Its `score` is that of the config's `train.monitor`, if it has one.
+    Attributes:
+      step: the training steps so far.
+      epoch: its number, from 1.
+      val_loss: its validation loss.
+      supersedes: whether it is better than every earlier one, whatever their losses.
+      score: the metric of `train.monitor`, if that is set, signed so that higher is better.
     """
 
     step: int
@@ -41,16 +47,21 @@ class Pause(NamedTuple):
     totals: dict[str, float]
 
 
-def _alone() -> ocp.Context:
-    """Or Orbax would wait for every process."""
-    context = ocp.Context()
-    context.multiprocessing.primary_host = jax.process_index()
-    context.multiprocessing.active_processes = {jax.process_index()}
-    return context
+def _checkpointer(names: Iterable[str] = ()) -> ocp.Checkpointer:
+    """Handles trees of these names from this process alone; by default Orbax waits for all."""
+    own = jax.process_index()
+    options = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    alone: Any = {"multiprocessing_options": options}
+    handlers: Any = {name: ocp.PyTreeCheckpointHandler(**alone) for name in names}
+    composite = ocp.CompositeCheckpointHandler(
+        composite_options=ocp.CompositeOptions(**alone), **handlers
+    )
+    return ocp.Checkpointer(composite, **alone)
 
 
 def _folder(workdir: Path, point: Checkpoint | Pause) -> Path:
-    return workdir / CHECKPOINTS / f"{_PAUSED * isinstance(point, Pause)}{point.step}"
+    prefix = _PAUSED if isinstance(point, Pause) else ""
+    return workdir / CHECKPOINTS / f"{prefix}{point.step}"
 
 
 def _list(workdir: Path, kind: Any, prefix: str) -> list[Any]:
@@ -58,8 +69,8 @@ def _list(workdir: Path, kind: Any, prefix: str) -> list[Any]:
     for path in (workdir / CHECKPOINTS).glob(f"{prefix}*"):
         if (step := path.name.removeprefix(prefix)).isdigit():
             try:
-                with _ONE_AT_A_TIME, _alone():
-                    notes: Any = ocp.checkpointables_metadata(path).custom_metadata
+                with _ONE_AT_A_TIME:
+                    notes: Any = _checkpointer().metadata(path.resolve()).custom_metadata
                 found.append(kind(int(step), **notes))
             except (OSError, KeyError, TypeError, ValueError) as error:
                 if path.exists():  # Or else a live run has just replaced it.
@@ -68,7 +79,7 @@ def _list(workdir: Path, kind: Any, prefix: str) -> list[Any]:
 
 
 def list_checkpoints(workdir: Path) -> list[Checkpoint]:
-    """Those of finished epochs, oldest first. Writes nothing, so a live run may be read."""
+    """Returns the finished epochs, oldest first. It writes nothing, so the run may be live."""
     return _list(workdir, Checkpoint, "")
 
 
@@ -79,6 +90,7 @@ def latest(workdir: Path) -> Checkpoint | Pause | None:
 
 
 def best_of(checkpoints: list[Checkpoint]) -> Checkpoint:
+    """Returns the last that supersedes the others, or else that with the lowest loss."""
     if superseding := [checkpoint for checkpoint in checkpoints if checkpoint.supersedes]:
         return superseding[-1]
     return min(checkpoints, key=lambda checkpoint: (checkpoint.val_loss, checkpoint.step))
@@ -90,16 +102,9 @@ def save(workdir: Path, point: Checkpoint | Pause, variables: Variables, opt_sta
     notes: Any = {name: value for name, value in point._asdict().items() if name != "step"}
     if (path := _folder(workdir, point)).exists():  # Paused twice at one step.
         return
-    # The v1 functions compare the path among all processes, even when only one is active.
-    alone: Any = {"multiprocessing_options": _alone().multiprocessing.v0()}
-    trees = {k: v0.args.PyTreeSave(jax.tree.map(np.asarray, x)) for k, x in items.items() if x}
-    handlers: Any = {name: v0.PyTreeCheckpointHandler(**alone) for name in trees}
-    options = v0.CompositeOptions(**alone)
+    trees = {k: ocp.args.PyTreeSave(jax.tree.map(np.asarray, x)) for k, x in items.items() if x}
     with named_failure(f"{path}: cannot be saved"), _ONE_AT_A_TIME, atomic(path) as scratch:
-        handler = v0.CompositeCheckpointHandler(composite_options=options, **handlers)
-        v0.Checkpointer(handler, **alone).save(
-            scratch, args=v0.args.Composite(**trees), custom_metadata=notes
-        )
+        _checkpointer(trees).save(scratch, args=ocp.args.Composite(**trees), custom_metadata=notes)
 
 
 def prune(workdir: Path, saved: list[Checkpoint], last: Checkpoint | Pause) -> None:
@@ -112,8 +117,9 @@ def prune(workdir: Path, saved: list[Checkpoint], last: Checkpoint | Pause) -> N
 
 def _restore(path: Path, like: dict[str, Any]) -> dict[str, Any]:
     like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
-    with named_failure(f"{path}: the checkpoint cannot be read"), _ONE_AT_A_TIME, _alone():
-        items = ocp.load_checkpointables(path, like)
+    with named_failure(f"{path}: the checkpoint cannot be read"), _ONE_AT_A_TIME:
+        trees = {name: ocp.args.PyTreeRestore(tree) for name, tree in like.items()}
+        items = dict(_checkpointer(like).restore(path.resolve(), args=ocp.args.Composite(**trees)))
         if jax.tree.map(np.shape, items) != jax.tree.map(np.shape, like):
             raise ValueError("its shapes are not those of the config in run.json")
         return items
@@ -129,11 +135,12 @@ def restore(
 
 
 def best_step(workdir: Path) -> int:
+    """Returns the step of a run's best checkpoint."""
     if not (checkpoints := list_checkpoints(workdir)):
         raise UserError(f"{workdir}: no checkpoint yet; run `train` until an epoch ends")
     return best_of(checkpoints).step
 
 
-def restore_variables(workdir: Path, step: int, system: System) -> Variables:
-    like = {"variables": jax.eval_shape(lambda: system.init(jax.random.key(0)))}
-    return _restore(workdir / CHECKPOINTS / str(step), like)["variables"]
+def restore_variables(workdir: Path, step: int, like: Variables) -> Variables:
+    """Restores the variables of a finished epoch, shaped like those given, as NumPy arrays."""
+    return _restore(workdir / CHECKPOINTS / str(step), {"variables": like})["variables"]

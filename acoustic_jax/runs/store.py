@@ -1,6 +1,7 @@
 """What training does to a workdir: claiming it, checking that it holds the same run, and saving."""
 
 import contextlib
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -8,38 +9,50 @@ import filelock
 import jax
 from ml_collections import ConfigDict
 
-from acoustic_jax.config import as_config, flatten
+from acoustic_jax.config import build, flatten, with_values
 from acoustic_jax.errors import UserError, named_failure
 from acoustic_jax.io import remote
 from acoustic_jax.io.files import Place, absolute, is_pretrained, sweep
-from acoustic_jax.runs import checkpoints
+from acoustic_jax.runs import checkpoints, migrations
 from acoustic_jax.runs import workdir as layout
 from acoustic_jax.runs.checkpoints import Checkpoint, Pause
 from acoustic_jax.runs.logs import MetricsLog
-from acoustic_jax.tasks.counting.geometry import leaves_array_open
-from acoustic_jax.training.steps import State
-from acoustic_jax.training.tuning import tune_decoding
 
-_MAY_CHANGE = ("train.epochs", "train.min_epochs", "train.patience", "data.cache_features")
+# The keys that may differ when a run is resumed, as they change no step that it has taken.
+_MAY_CHANGE = (
+    *("train.epochs", "train.min_epochs", "train.patience", "train.log_every"),
+    *("train.profile_steps", "data.cache_features", "code_dir"),
+)
 
 
 class Progress(NamedTuple):
-    """A config with what its run decided when it began, how far it has come, and on what."""
+    """How far a run has come.
 
-    config: ConfigDict
+    Attributes:
+      settings: its config with the `decisions` in it.
+      decisions: what it chose, when it began, for the keys that the config leaves open.
+      saved: its finished epochs' checkpoints.
+      latest: where it resumes, or None if it has not begun.
+      trained: the names of its training clips.
+    """
+
+    settings: ConfigDict
+    decisions: dict[str, Any]
     saved: list[Checkpoint]
     latest: Checkpoint | Pause | None
     trained: tuple[str, ...] = ()
 
 
-def check_same_config(workdir: object, run: layout.Run, config: ConfigDict) -> None:
-    old, new = flatten(run.config), flatten(config)
-    if run.format_version == 1 and config.task == "events":  # It had no decoding to choose.
-        old |= {key: value for key, value in new.items() if key.startswith("decoding.")}
+def check_same_config(workdir: object, run: layout.Run, settings: ConfigDict) -> None:
+    """Raises a `UserError` that lists the keys in which `settings` would change this run."""
+    old, new = flatten(run.settings), flatten(settings)
+    unrecorded = migrations.unrecorded_sections(run.format_version)
     changes = [
         f"{key}: {old.get(key)!r} then, {new.get(key)!r} now"
         for key in sorted(old.keys() | new.keys())
-        if old.get(key) != new.get(key) and key not in _MAY_CHANGE
+        if old.get(key) != new.get(key)
+        and key not in _MAY_CHANGE
+        and not key.startswith(unrecorded)
     ]
     if changes:
         heading = (
@@ -47,19 +60,6 @@ def check_same_config(workdir: object, run: layout.Run, config: ConfigDict) -> N
             f"with --config {workdir}/{layout.RUN_FILE}"
         )
         raise UserError("\n  ".join([heading, *changes]))
-
-
-def _as_decided(config: ConfigDict, stored: ConfigDict) -> ConfigDict:
-    config = as_config(config)
-    if config.data.fold is None:
-        config.data.fold = stored.data.fold
-    if all("mirror" in c.data for c in (config, stored)) and config.data.mirror == "auto":
-        config.data.mirror = stored.data.mirror
-    if leaves_array_open(config) and "positions" in stored.features:
-        config.features.update(
-            positions=stored.features.positions, channels=stored.features.channels
-        )
-    return config
 
 
 class Store(contextlib.ExitStack):
@@ -70,21 +70,22 @@ class Store(contextlib.ExitStack):
         if is_pretrained(workdir):
             raise UserError(f"{workdir}: cannot be trained in; name a new folder, with init_from")
         self.name = absolute(workdir)
-        self._saving: Future[None] | None = None
+        self._writes: list[Future[None]] = []
 
     def look(self, config: ConfigDict) -> Progress:
-        """Refuses another run. It needs neither the lock nor the audio."""
-        self.folder, self._push = self.enter_context(layout.on_disk(self.name))
+        """Returns the run's progress, or refuses another run. It needs no lock and no audio."""
+        self.folder, self.upload = self.enter_context(layout.on_disk(self.name))
         exists = (self.folder / layout.RUN_FILE).exists()
         run = layout.read_run(self.folder) if exists else None
         if not run or not (latest := checkpoints.latest(self.folder)):
-            return Progress(config, [], None)
-        config = _as_decided(config, run.config)
-        check_same_config(self.name, run, config)
-        return Progress(config, checkpoints.list_checkpoints(self.folder), latest, run.train_clips)
+            return Progress(config, {}, [], None)
+        decisions = {key: run.settings[key] for key in build(config, "policy").open_keys(config)}
+        check_same_config(self.name, run, settings := with_values(config, decisions))
+        saved = checkpoints.list_checkpoints(self.folder)
+        return Progress(settings, decisions, saved, latest, run.train_clips)
 
     def _lock(self) -> None:
-        """The system frees a disk's lock if the process dies."""
+        """Takes the workdir's lock. On a disk, the system frees it if the process dies."""
         refusal = f"{self.name}: another run is training there now"
         if remote.is_remote(self.name):
             self.enter_context(remote.lease(f"{self.name}/{layout.LOCK_FILE}", refusal))
@@ -96,54 +97,66 @@ class Store(contextlib.ExitStack):
             raise UserError(refusal) from error
 
     def claim(self, run: layout.Run) -> Progress:
+        """Locks the workdir for this run, and checks it again now that nothing else can write."""
         if self.folder.is_file():
             raise UserError(f"{self.name}: is a file; the workdir must be a folder")
         found = [name for name in layout.NAMES if (self.folder / name).exists()]
         if found and layout.RUN_FILE not in found:
             raise UserError(f"{self.name}: holds another program's run; choose a new workdir")
         self._lock()
-        progress = self.look(run.config)
+        progress = self.look(run.settings)
         if progress.latest:
-            self.check_same_labels(run.config, run.data_digest)
+            self.check_same_labels(run.data_digest)
         return progress
 
-    def check_same_labels(self, config: ConfigDict, digest: str) -> None:
-        if layout.read_run(self.folder).data_digest != digest:
+    def check_same_labels(self, digest: str) -> None:
+        """Raises a `UserError` unless the stored run began with data of this digest."""
+        if (run := layout.read_run(self.folder)).data_digest != digest:
             raise UserError(
-                f"{self.name}: the clips or labels in {config.data.root} have changed since "
-                "this run began; train in a new workdir, with init_from to keep the weights"
+                f"{self.name}: the clips or labels in {run.config.data.root or 'its data'} have "
+                "changed since this run began; train in a new workdir, with init_from to keep the "
+                "weights"
             )
 
-    def begin(self, run: layout.Run, saved: list[Checkpoint]) -> None:
+    def begin(self, run: layout.Run, progress: Progress) -> None:
+        """Writes `run.json` and opens the logs."""
         sweep(self.folder / layout.CHECKPOINTS)
         layout.write_run(self.folder, run)
-        self._push()
-        self._log = MetricsLog(self.folder, saved[-1].step if saved else 0)
+        self.upload()
+        saved, latest = progress.saved, progress.latest
+        self._log = MetricsLog(
+            self.folder, saved[-1].step if saved else 0, latest.step if latest else 0
+        )
         self.callback(self._log.close)
         self._writer = self.enter_context(ThreadPoolExecutor(1))
 
+    def _write_log(self, write: Callable[[int, Any], None], step: int, values: Any) -> None:
+        with named_failure(f"{self.name}: the metrics cannot be written"):
+            write(step, values)
+
+    def log_step(self, step: int, values: dict[str, float]) -> None:
+        """Logs a step in the background. A failure is raised by the next `save` or `wait`."""
+        self._writes.append(
+            self._writer.submit(self._write_log, self._log.write_step, step, values)
+        )
+
     def save(
-        self, point: Checkpoint | Pause, saved: list[Checkpoint], state: State, metrics: Any = None
+        self, point: Checkpoint | Pause, saved: list[Checkpoint], state: Any, metrics: Any = None
     ) -> None:
-        """In the background. A failure is raised by the next `save` or `wait`."""
+        """Saves a training state and any metrics in the background, and prunes the checkpoints."""
         self.wait()
         state = jax.device_get(state)
 
         def write() -> None:
             if metrics:
-                with named_failure(f"{self.name}: the metrics cannot be written"):
-                    self._log.write(point.step, metrics)
+                self._write_log(self._log.write_epoch, point.step, metrics)
             checkpoints.save(self.folder, point, *state)
             checkpoints.prune(self.folder, saved, point)
-            self._push(remove=True)
+            self.upload(remove=True)
 
-        self._saving = self._writer.submit(write)
+        self._writes.append(self._writer.submit(write))
 
     def wait(self) -> None:
-        if self._saving:
-            self._saving.result()
-
-    def finish(self) -> None:
-        self.wait()
-        tune_decoding(self.folder)
-        self._push()
+        """Waits for what is being written in the background, and raises its failure."""
+        while self._writes:
+            self._writes.pop(0).result()

@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import platform
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,20 +15,23 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from acoustic_jax import __version__
-from acoustic_jax.config import as_config, completed
+from acoustic_jax.components import make_importable
+from acoustic_jax.config import own_components, with_values
 from acoustic_jax.errors import UserError, choose
 from acoustic_jax.io.files import PRETRAINED, Place, absolute, atomic, discard, is_pretrained
 from acoustic_jax.io.remote import Copy, is_remote
+from acoustic_jax.runs import migrations
 
-FORMAT_VERSION = 4
 RUN_FILE = "run.json"
 CHECKPOINTS = "checkpoints"
 METRICS_FILE = "metrics.jsonl"
+STEPS_FILE = "steps.jsonl"
+PROFILE = "profile"
 TENSORBOARD = "tensorboard"
 TUNING_FILE = "decoding.json"
 REPORT_FILE = "report.html"
 LOCK_FILE = ".lock"
-NAMES = (RUN_FILE, CHECKPOINTS, METRICS_FILE, TENSORBOARD, TUNING_FILE)
+NAMES = (RUN_FILE, CHECKPOINTS, METRICS_FILE, STEPS_FILE, TENSORBOARD, TUNING_FILE)
 _WHOLE = "commit_success.txt"  # Orbax's marker.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "soundfile")
 
@@ -42,7 +46,9 @@ class Run:
       clip_samples: the median length of the training clips.
       data_digest: a hash of the training and validation clips' names and labels.
       train_clips: the training clips' names, which must never be scored as held out.
-      train_sounds: hashes of their samples, by which copies are known. None before format 4.
+      train_sounds: hashes of their samples, by which copies are recognised, if they were kept.
+      decisions: the values that the run chose for keys that its config leaves open, by key.
+      format_version: that of the file that it was read from.
     """
 
     config: ConfigDict
@@ -51,7 +57,13 @@ class Run:
     data_digest: str = ""
     train_clips: tuple[str, ...] = ()
     train_sounds: tuple[str, ...] | None = None
-    format_version: int = FORMAT_VERSION
+    decisions: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    format_version: int = migrations.FORMAT_VERSION
+
+    @functools.cached_property
+    def settings(self) -> ConfigDict:
+        """A copy of the config with the decisions in it, to build the run's components from."""
+        return with_values(self.config, self.decisions)
 
 
 def _shipped(name: str) -> Path:
@@ -61,7 +73,7 @@ def _shipped(name: str) -> Path:
 
 @contextlib.contextmanager
 def on_disk(place: Place) -> Iterator[tuple[Path, Callable[..., None]]]:
-    """Yields a workdir's folder or a copy of it, and the copy's `push`."""
+    """Yields a workdir's folder, or a local copy of a bucket's, and a function that uploads it."""
     if not is_remote(name := absolute(place)):
         yield _shipped(name) if is_pretrained(name) else Path(name), lambda **_: None
         return
@@ -75,44 +87,52 @@ def on_disk(place: Place) -> Iterator[tuple[Path, Callable[..., None]]]:
 
 
 def write_run(workdir: Path, run: Run) -> None:
+    """Writes `run.json`, with the versions of the libraries."""
     config = run.config.to_dict()
     root = Path(config["data"]["root"])
     if root.is_relative_to(workdir):  # Data inside the workdir, like the demo's, moves with it.
         config["data"]["root"] = root.relative_to(workdir).as_posix()
     versions = {"python": platform.python_version(), "acoustic-jax": __version__}
     versions |= {name: metadata.version(name) for name in _LIBRARIES}
-    record = {"versions": versions, **vars(run), "config": config}
+    fields = {field.name: getattr(run, field.name) for field in dataclasses.fields(run)}
+    record = {"versions": versions, **fields, "config": config}
     with atomic(workdir / RUN_FILE) as scratch:
         scratch.write_text(json.dumps(record, indent=2) + "\n")
 
 
 def read_run(workdir: Path) -> Run:
+    """Reads a `run.json` of any format, and lets Python find the modules that its config names."""
     path = workdir / RUN_FILE
     if not path.is_file():
         cause = f"not a workdir, as it has no {RUN_FILE}" if workdir.exists() else "no such workdir"
         raise UserError(f"{workdir}: {cause}")
     try:
         record = json.loads(path.read_bytes())
-        if (version := record["format_version"]) not in range(1, FORMAT_VERSION + 1):
-            raise ValueError(f"format {version} needs a newer acoustic-jax")
-        config = completed(as_config(record["config"]), mirror="no")  # Older formats lack keys.
-        config.data.root = config.data.root and str(workdir / config.data.root)
-        classes, clips = tuple(record["classes"]), tuple(record["train_clips"])
-        sounds = None if record.get("train_sounds") is None else tuple(record["train_sounds"])
-        length, digest = record["clip_samples"], record["data_digest"]
-        return Run(config, classes, length, digest, clips, sounds, version)
+        stored = record.get("config", {})
+        make_importable(own_components(stored), stored.get("code_dir", ""), workdir)
+        record = migrations.migrate(record)
+        root = record["config"]["data"]["root"]
+        config = with_values(record["config"], {"data.root": root and str(workdir / root)})
+        sounds = record["train_sounds"]
+        return Run(
+            *(config, tuple(record["classes"]), record["clip_samples"], record["data_digest"]),
+            *(tuple(record["train_clips"]), None if sounds is None else tuple(sounds)),
+            *(dict(record["decisions"]), record["format_version"]),
+        )
+    except UserError:
+        raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path}: cannot be read: {error}") from error
 
 
-def read_metrics(workdir: Path) -> list[dict[str, Any]]:
-    """A row for each epoch. A kill could leave half a line in formats 1 and 2."""
-    path = workdir / METRICS_FILE
-    lines = path.read_text().splitlines() if path.exists() else []
-    return [json.loads(line) for line in lines if line.endswith("}")]
+def read_metrics(workdir: Path, name: str = METRICS_FILE) -> list[dict[str, Any]]:
+    """Returns the rows of a run's log, by default that with a row for each epoch."""
+    text = path.read_text() if (path := workdir / name).exists() else ""
+    return [json.loads(line) for line in text.splitlines() if line.endswith("}")]  # Whole ones.
 
 
 def write_tuning(workdir: Path, step: int, tuning: dict[str, Any]) -> None:
+    """Stores what was tuned for the checkpoint at `step`."""
     with atomic(workdir / TUNING_FILE) as scratch:
         scratch.write_text(json.dumps({"step": step, "decoder": tuning}, indent=2) + "\n")
 

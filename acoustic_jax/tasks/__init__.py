@@ -1,18 +1,11 @@
-"""What differs between counting, scenes and events: data, loss, decoding and metrics."""
+"""What differs between tasks: their data, loss, decoding, metrics and outputs.
 
-from pathlib import Path
+The rest of the package reaches a task only through `base.Task`, and finds it by name here, just as
+it finds a user's own.
+"""
 
-from acoustic_jax.data.corpus import Corpus
-from acoustic_jax.errors import UserError, choose
-from acoustic_jax.tasks.base import Task
-from acoustic_jax.tasks.counting.task import Counting
-from acoustic_jax.tasks.events.task import Events
-from acoustic_jax.tasks.scenes.task import Scenes
-
-TASKS: dict[str, type[Task]] = {"counting": Counting, "scene": Scenes, "events": Events}
-
-
-def read_corpus(task: str, root: Path) -> Corpus:
-    if not root.is_dir():
-        raise UserError(f"{root}: no such folder (data.root)")
-    return choose(TASKS, task, "task").read_corpus(root)
+TASKS = {
+    "counting": "acoustic_jax.tasks.counting.task:Counting",
+    "scene": "acoustic_jax.tasks.scenes.task:Scenes",
+    "events": "acoustic_jax.tasks.events.task:Events",
+}

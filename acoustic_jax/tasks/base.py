@@ -1,160 +1,128 @@
-"""What the training loop and the predictor need from a task."""
+"""The interface of a task, through which training, prediction and reports reach it."""
 
 import abc
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Array, Float, Int
-from ml_collections import ConfigDict
 
-from acoustic_jax.data.corpus import Clip, Corpus
-from acoustic_jax.data.inspection import Inspection
-from acoustic_jax.errors import UserError, listing
-from acoustic_jax.io.events import Event, event_rows
-from acoustic_jax.io.tables import canonical, write_table
-from acoustic_jax.tasks.counting.vehicles import Count
+from acoustic_jax.data.corpus import Clip
+from acoustic_jax.data.policy import DataPolicy
+from acoustic_jax.data.source import Split
+from acoustic_jax.errors import UserError
+from acoustic_jax.features.frontend import Frontend
+from acoustic_jax.io.events import event_rows
+from acoustic_jax.io.tables import label_cell, path_cell, write_table
+from acoustic_jax.losses import Loss, Outputs
+from acoustic_jax.tasks.decoding import Decoding, Prediction
 
-Outputs = dict[str, Array]
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
+    from acoustic_jax.inference.ensemble import Ensemble
 
-class Prediction(NamedTuple):
-    """One recording's name, its length in seconds, and a count or probability for each class.
-
-    A counter that finds vehicles also gives counts with intervals: the `total`, and each minute's.
-    Where the road is known, it gives the `speeds` of the `events` in km/h. `notes` say what was
-    corrected in a recording, or is in doubt. `faults` say why it, or a part of it, has no counts;
-    its `scores` are then NaN.
-    """
-
-    name: str
-    seconds: float
-    scores: Float[np.ndarray, " classes"]
-    events: tuple[Event, ...] = ()
-    total: Count | None = None
-    minutes: tuple[Count, ...] = ()
-    speeds: tuple[float, ...] = ()
-    notes: tuple[str, ...] = ()
-    faults: tuple[str, ...] = ()
+    Figures = Iterable[tuple[str, Figure]]
 
 
-class Window(NamedTuple):
-    """A stretch of a recording: its scores, any frame scores, and the frames' edges in s."""
-
-    scores: Float[np.ndarray, " classes"]
-    frames: Float[np.ndarray, "frames classes ..."] | None
-    edges: Float[np.ndarray, " frames+1"]
-    inspection: Inspection | None = None  # Of a microphone array.
+def write_scores(path: Path, classes: Sequence[str], predictions: Iterable[Prediction]) -> None:
+    """Writes a CSV file with each recording's scores. A score that is NaN leaves its cell empty."""
+    rows = [
+        (path_cell(p.name), *("" if np.isnan(x) else str(x) for x in p.scores)) for p in predictions
+    ]
+    write_table(path, [("path", *map(label_cell, classes)), *rows])
 
 
 @dataclasses.dataclass(frozen=True)
 class Task(abc.ABC):
-    """A task, whose fields after `classes` are a config's `loss` section."""
+    """What a model's outputs mean. A subclass sets `loss_type`, and defines `scores` and `metrics`.
+
+    Attributes:
+      loss_type: the default loss.
+      decoding_type: the default decoding.
+      data_policy: how its data is read and checked.
+      headline_name: the metric by which a collapsed run is recognised, if any.
+      curves: the validation metrics that a report plots for each epoch.
+      mixes_labels: whether a mixture of clips has the same mixture of their targets.
+      clip_seconds: the length of the clips that imported weights are taken to be trained on.
+      classes: the names of the outputs.
+      decoding: turns scores into predictions. Compiled code never reads it, so it is left out of
+        the hash, and tuning it needs no new compilation.
+    """
+
+    loss_type: ClassVar[type] = Loss
+    decoding_type: ClassVar[type[Decoding]] = Decoding
+    data_policy: ClassVar[type[DataPolicy]] = DataPolicy
+    headline_name: ClassVar[str] = ""
+    curves: ClassVar[tuple[str, ...]] = ()
+    mixes_labels: ClassVar[bool] = False
+    clip_seconds: ClassVar[int] = 10
 
     classes: tuple[str, ...]
-    headline_name: ClassVar[str]
-    rising_losses: ClassVar[tuple[str, ...]] = ()  # Parts of the loss that rise in a healthy run.
-
-    @classmethod
-    def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "Task":
-        return cls(tuple(classes), **config.loss)
-
-    @staticmethod
-    @abc.abstractmethod
-    def read_corpus(root: Path) -> Corpus:
-        """Reads and checks the labels under `data.root`."""
-
-    @abc.abstractmethod
-    def losses(
-        self, outputs: Outputs, targets: Float[Array, "batch classes"], frames: Int[Array, " batch"]
-    ) -> dict[str, Array]:
-        """The batch's `loss`, and its parts to log. Rows with no frames take no part."""
-
-    def timed_losses(
-        self, outputs: Outputs, events: Float[Array, "batch events 4"], frames: Int[Array, " batch"]
-    ) -> dict[str, Array]:
-        """What a batch's `events`, with their times in frames, add to `losses`."""
-        raise NotImplementedError(f"{type(self).__name__} does not train on times")
+    decoding: Any = dataclasses.field(default=Decoding(), compare=False)
 
     @abc.abstractmethod
     def scores(
         self, outputs: Outputs, frames: Int[Array, " batch"]
     ) -> Float[Array, "batch classes"]:
-        """Each clip's counts or probabilities."""
+        """Returns each clip's counts, probabilities or other values, from the model's outputs."""
+
+    @abc.abstractmethod
+    def metrics(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+        """Returns a split's metrics as JSON, from two arrays of `[clips, classes]`."""
+
+    def frame_scores(self, outputs: Outputs) -> Float[Array, "batch frames classes ..."] | None:
+        """Returns each frame's scores, if the model has any.
+
+        Along a fourth axis, the score comes first and is followed by what else the decoding needs.
+        """
+        return None
+
+    def exported_frames(self, frames: Array) -> Array:
+        """Returns the part of `frame_scores` that an exported model gives."""
+        return frames
 
     def finds_events(self, outputs: Collection[str]) -> bool:
         """Whether a model with outputs of these names says when things happen."""
         return False
 
-    def frame_scores(self, outputs: Outputs) -> Float[Array, "batch frames classes ..."] | None:
-        """What `decode` needs beside `scores`."""
-        return None
-
-    @abc.abstractmethod
-    def window_seconds(self, clip_seconds: float) -> float:
-        """The length to cut long recordings to, for a model trained on clips of this length."""
-
-    @abc.abstractmethod
-    def merge(self, scores: Float[np.ndarray, "windows classes"]) -> Float[np.ndarray, " classes"]:
-        """A recording's scores, from those of its windows."""
-
-    @abc.abstractmethod
-    def metrics(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
-        """Scores a split, from two `[clips, classes]` arrays."""
-
     def headline(self, metrics: Mapping[str, Any]) -> float:
-        """One of the `metrics`, whose keys are joined by `/`, signed so that higher is better."""
+        """Returns `headline_name`, signed so that higher is better, from flattened metrics."""
         return metrics[self.headline_name] or 0.0
-
-    @abc.abstractmethod
-    def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
-        """Writes predictions in the challenge's format."""
-
-    def write_events(self, path: Path, predictions: Iterable[Prediction]) -> None:
-        write_table(path, event_rows([(p.name, p.events) for p in predictions]), "\t")
-
-    def decode(self, name: str, windows: Iterable[Window]) -> Prediction:
-        """A recording's prediction, from its windows in order."""
-        scores, ends = zip(*((window.scores, window.edges[-1]) for window in windows), strict=True)
-        return Prediction(name, ends[-1], self.merge(np.stack(scores)))
-
-    def exported_scores(self, scores: Array, frames: Array | None, edges: np.ndarray) -> Array:
-        """In JAX: the scores that `decode` gives a recording of one window."""
-        return scores
-
-    def exported_frames(self, frames: Array) -> Array:
-        """What an exported model returns of `frame_scores`."""
-        return frames
 
     def evaluate(
         self, predictions: Sequence[Prediction], clips: Sequence[Clip], targets: np.ndarray
     ) -> dict[str, Any]:
+        """Returns `metrics` and `event_metrics` together."""
         metrics = self.metrics(np.stack([p.scores for p in predictions]), targets)
         return metrics | self.event_metrics(predictions, clips)
 
     def event_metrics(
         self, predictions: Sequence[Prediction], clips: Sequence[Clip]
     ) -> dict[str, Any]:
+        """Returns the metrics that need more of a prediction than its scores."""
         return {}
 
-    def tune(
-        self, windows: Sequence[Sequence[Window]], clips: Sequence[Clip], targets: np.ndarray
-    ) -> dict[str, Any]:
-        """JSON for `with_tuning`, from each validation clip's windows."""
-        return {}
+    def write(self, path: Path, predictions: Iterable[Prediction]) -> None:
+        """Writes the file of `predict --out`."""
+        write_scores(path, self.classes, predictions)
 
-    def with_tuning(self, tuning: Mapping[str, Any]) -> "Task":
-        return self
+    def write_events(self, path: Path, predictions: Iterable[Prediction]) -> None:
+        """Writes the file of `predict --events`."""
+        write_table(path, event_rows([(p.name, p.events) for p in predictions]), "\t")
 
-    def align(self, targets: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-        """Puts targets for another corpus's `classes` in the order of this task's."""
-        columns = {canonical(name): index for index, name in enumerate(self.classes)}
-        aligned = np.zeros((len(targets), len(self.classes)), targets.dtype)
-        for name, column in zip(classes, targets.T, strict=True):
-            if canonical(name) in columns:
-                aligned[:, columns[canonical(name)]] = column
-            elif column.any():
-                raise UserError(f"the model has no class {name!r}; it has {listing(self.classes)}")
-        return aligned
+    def figures(
+        self, ensemble: "Ensemble", split: Split, predictions: Sequence[Prediction]
+    ) -> "Figures":
+        """Returns captions and figures about these clips, for the report."""
+        return ()
+
+    def site_file(self, root: Path, frontend: Frontend) -> Path | None:
+        """Returns the file under a dataset's root for `at_site`, if there is one to use."""
+        return None
+
+    def at_site(self, meta: Path, frontend: Frontend) -> tuple[Self, Frontend]:
+        """Returns the task and the frontend for recordings of the site that `meta` describes."""
+        raise UserError(f"{meta}: only a counting model takes a meta.json")

@@ -1,4 +1,4 @@
-"""What scenes and events share: a clip's labels also train each of its frames."""
+"""The loss that scenes and events share, in which a clip's labels also train each of its frames."""
 
 import abc
 import dataclasses
@@ -8,39 +8,39 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from acoustic_jax.losses import masked_mean
+from acoustic_jax.components import option
+from acoustic_jax.losses import Loss, Outputs, masked_mean
 from acoustic_jax.models.layers import frame_mask
-from acoustic_jax.tasks.base import Outputs, Task
 
 
 @dataclasses.dataclass(frozen=True)
-class WeakLabels(Task):
-    """The clip loss plus `frame_weight` times the frame loss, where the model has their outputs."""
+class WeakLabelLoss(Loss):
+    """The loss of `clip_logits` plus that of `frame_logits`, whichever of them the model has."""
 
-    frame_weight: float
+    frame_weight: float = option(1.0, "The weight of the frame loss beside the clip loss.", 0)
 
     @abc.abstractmethod
     def cross_entropy(self, logits: Array, targets: Array) -> Float[Array, "..."]:
-        """Reduces the last axis, of classes."""
+        """Returns the loss of each clip or frame, from two arrays of `[..., classes]`."""
 
     @abc.abstractmethod
     def accuracy(self, logits: Array, targets: Array) -> Array:
-        """The share of the decisions that are right. It too reduces the last axis."""
+        """Returns the share of each frame's decisions that are right, from the same arrays."""
 
-    def losses(self, outputs: Outputs, targets: Array, frames: Array) -> dict[str, Array]:
-        """A model of frames alone also has `frame_accuracy`, on which the MLP stops."""
+    def __call__(self, outputs: Outputs, targets: Array, frames: Array) -> dict[str, Array]:
+        """A model of frames alone also gets `frame_accuracy`, on which the MLP stops early."""
 
         def over_frames(measure: Callable[[Array, Array], Array]) -> Array:
-            by_frame = measure(outputs["frame_logits"], targets[:, None])
+            logits = outputs["frame_logits"]
+            by_frame = measure(logits, jnp.broadcast_to(targets[:, None], logits.shape))
             # Clips weigh the same whatever their length, so a split's loss is a mean over clips.
             by_clip = jax.vmap(masked_mean)(by_frame, frame_mask(frames, by_frame.shape[1]))
             return masked_mean(by_clip, frames > 0)
 
         parts = {}
         if "clip_logits" in outputs:
-            parts["clip_loss"] = masked_mean(
-                self.cross_entropy(outputs["clip_logits"], targets), frames > 0
-            )
+            by_clip = self.cross_entropy(outputs["clip_logits"], targets)
+            parts["clip_loss"] = masked_mean(by_clip, frames > 0)
         if "frame_logits" in outputs and (self.frame_weight or not parts):
             parts["frame_loss"] = over_frames(self.cross_entropy)
         loss = jnp.asarray(

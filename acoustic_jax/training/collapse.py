@@ -8,7 +8,8 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
 from acoustic_jax.config import flatten
-from acoustic_jax.tasks import Task
+from acoustic_jax.losses import Loss
+from acoustic_jax.tasks.base import Task
 
 # A loss has risen far if it ends above its low by these shares of its start, and of that low.
 _RISE_OVER_START, _RISE_OVER_LOW = 0.1, 0.15
@@ -22,6 +23,8 @@ def constant_score(task: Task, val: Float[np.ndarray, "val classes"]) -> float |
 
     It is None if the right answers score no higher, as when all of those clips have one label.
     """
+    if not task.headline_name:
+        return None
     constant, perfect = (
         task.headline(flatten(task.metrics(scores, val), "/"))
         for scores in (np.broadcast_to(val.mean(0), val.shape), val)
@@ -30,14 +33,15 @@ def constant_score(task: Task, val: Float[np.ndarray, "val classes"]) -> float |
 
 
 def epoch_score(task: Task, row: Mapping[str, Any]) -> float:
+    """The headline validation score in a line of the log, signed so that higher is better."""
     return task.headline({key.removeprefix("val/"): x for key, x in row.items()})
 
 
-def risen_losses(task: Task, history: History) -> Iterator[str]:
+def risen_losses(loss: Loss, history: History) -> Iterator[str]:
     """A message for each training loss that ends far above its lowest value."""
     width = min(len(history), max(3, round(_SMOOTHING * len(history))))
     for key in history[0]:
-        if key.startswith("train/") and not key.endswith(("accuracy", *task.rising_losses)):
+        if key.startswith("train/") and not key.endswith(("accuracy", *loss.rising)):
             losses = np.median(sliding_window_view([row[key] for row in history], width), 1)
             low, last = losses.min(), losses[-1]
             if last - low > max(_RISE_OVER_START * abs(history[0][key]), _RISE_OVER_LOW * abs(low)):
@@ -47,11 +51,13 @@ def risen_losses(task: Task, history: History) -> Iterator[str]:
                 )
 
 
-def symptoms(task: Task, history: History, kept_step: int) -> list[str]:
+def symptoms(task: Task, loss: Loss, history: History, kept_step: int) -> list[str]:
     """What is wrong with a run, each with what to try."""
     (kept,) = (row for row in history if row["step"] == kept_step)
-    score, found = epoch_score(task, kept), list(risen_losses(task, history))[:1]
-    if (constant := kept.get("constant")) is not None and score <= constant:
+    found = list(risen_losses(loss, history))[:1]
+    if (constant := kept.get("constant")) is not None and (
+        score := epoch_score(task, kept)
+    ) <= constant:
         found.append(
             f"its validation {task.headline_name} of {abs(score):.3g} is no better than the "
             f"{abs(constant):.3g} of a constant answer. Check the labels, and try more "

@@ -1,57 +1,50 @@
-"""The one training loop. It knows no task or model by name."""
+"""A whole run: from a config and its data to a finished workdir."""
 
-import collections
-import itertools
+import dataclasses
 import logging
-import math
-import re
-import time
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+import statistics
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
-from tqdm import tqdm
 
-from acoustic_jax.config import flatten, resolve
-from acoustic_jax.data.batch import Batch
-from acoustic_jax.data.corpus import NO_FOLD, split_corpus
-from acoustic_jax.errors import Interrupted, UserError, choose
+from acoustic_jax.config import build, overridden, resolve, with_values
+from acoustic_jax.data.corpus import NO_FOLD
+from acoustic_jax.data.source import Source
+from acoustic_jax.errors import UserError
+from acoustic_jax.inference.ensemble import Ensemble
+from acoustic_jax.inference.evaluation import tune
 from acoustic_jax.io.files import Place
-from acoustic_jax.optimizers import make_optimizer
 from acoustic_jax.runs import checkpoints
-from acoustic_jax.runs.checkpoints import Checkpoint, Pause, best_of
+from acoustic_jax.runs.checkpoints import Checkpoint, best_of
 from acoustic_jax.runs.store import Progress, Store
-from acoustic_jax.runs.workdir import read_metrics
-from acoustic_jax.sharding import by_batch, make_mesh, place, replicated
-from acoustic_jax.sources.checks import check_simulated, labels_digest, read_labels
-from acoustic_jax.system import System, Variables
-from acoustic_jax.training.collapse import constant_score, symptoms
-from acoustic_jax.training.datasets import Data, load_data
-from acoustic_jax.training.hosts import is_leader, on_leader
-from acoustic_jax.training.steps import (
-    Learner,
-    State,
-    eval_step,
-    init_state,
-    input_stats_step,
-    train_step,
-)
-from acoustic_jax.training.stopping import Stop
+from acoustic_jax.runs.workdir import Run, read_metrics, read_run, read_tuning, write_tuning
+from acoustic_jax.sharding import make_mesh, place, replicated
+from acoustic_jax.sources.arrays import Examples
+from acoustic_jax.training.collapse import symptoms
+from acoustic_jax.training.datasets import Feed
+from acoustic_jax.training.epochs import fit, place_batch
+from acoustic_jax.training.hosts import on_leader
+from acoustic_jax.training.selection import is_finished
+from acoustic_jax.training.steps import Learner, State, init_state, input_stats_step
 from acoustic_jax.training.transfer import check_frozen, check_source, transfer
 
 log = logging.getLogger(__name__)
 
-_TIMES = ("train_seconds", "input_wait_seconds")
-_RISING = "accuracy|f1|precision|recall|tau"
 _MAX_UPDATES = 2**31 - 1  # Optax counts them in 32 bits.
 
 
 def train_and_evaluate(
-    config: ConfigDict, workdir: Place, devices: Sequence[Any] | None = None
+    config: ConfigDict,
+    workdir: Place,
+    devices: Sequence[Any] | None = None,
+    *,
+    train: Any = None,
+    val: Any = None,
+    classes: Sequence[str] = (),
+    sample_rate: int | None = None,
 ) -> Checkpoint:
     """Trains, validating and saving after each epoch; resumes if the workdir holds this run.
 
@@ -59,89 +52,98 @@ def train_and_evaluate(
     and raises `Interrupted`.
 
     Args:
-      config: see `acoustic_jax.config.load_config`.
+      config: see `load_config`. It is not changed.
       workdir: where the run is kept: a folder, or a `gs://` URL.
       devices: those to split each batch over; all of them by default.
+      train: clips to train on in place of `data.root`. Either a tuple of all the samples and all
+        the targets, or anything with a length whose items are a clip's samples and its target.
+        `Examples` says which forms those may take.
+      val: likewise. By default `data.val_fraction` of `train` is set aside.
+      classes: the names of those clips' classes.
+      sample_rate: their rate, if it is not the model's.
 
     Returns:
       The step, epoch and validation loss of the best checkpoint.
     """
+    given = {}
+    if train is not None:
+        splits = {"train": _pairs(train)} | ({} if val is None else {"val": _pairs(val)})
+        config = overridden(config, {"data.source": "arrays"})
+        given = {"given": Examples(splits, tuple(classes), sample_rate)}
+    elif val is not None or len(classes) or sample_rate:
+        raise UserError(
+            "val, classes and sample_rate describe the clips in train, which is not given"
+        )
+    config = resolve(config)
+    source = build(config, "source", **given)
     with Store(workdir) as store:
-        config, saved, _, trained = on_leader(lambda: _first_look(store, resolve(config)))
-        if _finished(config, saved):
+        progress = on_leader(lambda: _check_workdir(store, config, source))
+        if is_finished(build(config, "train"), progress.saved):
             log.info("%s has finished training.", store.name)
-            on_leader(store.finish)  # In case the run was stopped just before that.
-            return best_of(saved)
+            on_leader(lambda: _finish(store, source))  # It may have been stopped just before that.
+            return best_of(progress.saved)
 
         mesh = make_mesh(devices)
-        data = load_data(config, mesh, trained)
-        if data.updates > _MAX_UPDATES:
-            raise UserError(f"train.epochs gives {data.updates:,} steps; at most {_MAX_UPDATES:,}")
-        config = data.run.config
-        optimizer = make_optimizer(config.optimizer, data.updates)
-        system = System.from_config(config, data.run.classes)
-        learner = Learner(system, optimizer, config.train.freeze)
-        progress = on_leader(lambda: store.claim(data.run))
-        state = _starting_state(store, progress, learner, data, mesh)
-        on_leader(lambda: store.begin(data.run, progress.saved))
+        run, feed = _load(config, progress, source, mesh)
+        settings, updates = run.settings, config.train.epochs * feed.steps * feed.updates_per_step
+        if updates > _MAX_UPDATES:
+            raise UserError(f"train.epochs gives {updates:,} steps; at most {_MAX_UPDATES:,}")
+        learner = Learner.from_config(settings, run.classes, updates, feed.updates_per_step)
+        progress = on_leader(lambda: store.claim(run))
+        state = _starting_state(store, progress, learner, feed, mesh)
+        on_leader(lambda: store.begin(run, progress))
+        fold = settings.data.fold
         log.info(
             "Training on %s, validating on %d%s; learning rate %g; %d %s device(s).",
-            data.description,
-            len(data.val),
-            "" if config.data.fold in (None, NO_FOLD) else f", holding out fold {config.data.fold}",
+            feed.data.description or f"{len(feed.data.train)} clips",
+            len(feed.data.val),
+            "" if fold in (None, NO_FOLD) else f", holding out fold {fold}",
             *(config.optimizer.learning_rate, mesh.size, mesh.devices.flat[0].platform),
         )
-        best = _fit(store, progress, learner, state, data, mesh)
-        on_leader(store.finish)
+        best = fit(store, progress, learner, state, feed, mesh)
+        on_leader(lambda: _finish(store, source))
         kept = best.epoch, best.val_loss, store.name
         log.info("Kept epoch %d, with validation loss %.4f, in %s.", *kept)
-        for symptom in on_leader(
-            lambda: symptoms(system.task, read_metrics(store.folder), best.step)
-        ):
-            log.warning("Warning: this run may have collapsed, as %s.", symptom)
+        task, loss = learner.system.task, learner.loss
+        for x in on_leader(lambda: symptoms(task, loss, read_metrics(store.folder), best.step)):
+            log.warning("Warning: this run may have collapsed, as %s.", x)
     return best
 
 
-def _first_look(store: Store, config: ConfigDict) -> Progress:
+def _pairs(clips: Any) -> Any:
+    """A tuple of samples and targets as pairs, which are views of its arrays."""
+    if not (isinstance(clips, tuple) and len(clips) == 2):
+        return clips
+    if len(clips[0]) != len(clips[1]):
+        raise UserError(f"there are {len(clips[0])} clips, but {len(clips[1])} targets")
+    return list(zip(*clips, strict=True))
+
+
+def _check_workdir(store: Store, config: ConfigDict, source: Source) -> Progress:
     """Checks the config against the workdir, before the slow reading of audio."""
     progress = store.look(config)
-    config = progress.config
-    if progress.trained and Path(config.data.root).is_dir():
-        corpus, share = read_labels(config), config.data.val_fraction
-        splits = split_corpus(corpus, config.data.fold, share, trained=progress.trained)
-        store.check_same_labels(config, labels_digest(config, corpus, splits))
-    if not progress.latest:
-        if config.init_from:
-            check_source(config.init_from)
-        check_simulated(config)
+    if progress.latest and (digest := source.labels_digest(progress.settings, progress.trained)):
+        store.check_same_labels(digest)
+    if config.init_from and not progress.latest:
+        check_source(config.init_from)
     return progress
 
 
-def _checkpoint(
-    config: ConfigDict, saved: list[Checkpoint], step: int, epoch: int, val: Mapping[str, Any]
-) -> Checkpoint:
-    if not config.train.monitor:
-        return Checkpoint(step, epoch, val["loss"], config.train.keep_last)
-    # Losses and errors are left out, as a higher score is taken to be better.
-    scores = {k: x for k, x in flatten(val, "/").items() if re.search(_RISING, k.partition("/")[0])}
-    score = choose(scores, config.train.monitor, "train.monitor") or 0.0
-    better = not saved or score > (best_of(saved).score or 0.0) + config.train.min_gain
-    return Checkpoint(step, epoch, val["loss"], better, score)
-
-
-def _finished(config: ConfigDict, saved: list[Checkpoint]) -> bool:
-    if not saved:
-        return False
-    stalled = saved[-1].epoch - best_of(saved).epoch >= (config.train.patience or math.inf)
-    return saved[-1].epoch >= (
-        min(config.train.min_epochs, config.train.epochs) if stalled else config.train.epochs
-    )
+def _load(config: ConfigDict, progress: Progress, source: Source, mesh: Mesh) -> tuple[Run, Feed]:
+    """Prepares the data. Returns the record of the run, with its decisions, and its batches."""
+    survey = on_leader(lambda: source.survey(progress.settings, progress.trained))
+    decisions = {**progress.decisions, **survey.decisions}
+    data = source.load(settings := with_values(config, decisions), survey.details, mesh)
+    length = statistics.median_high(record.length for record in data.train)
+    run = Run(config, data.classes, length, data.digest, data.train_clips, data.train_sounds)
+    return dataclasses.replace(run, decisions=decisions), Feed.from_config(settings, data, mesh)
 
 
 def _starting_state(
-    store: Store, progress: Progress, learner: Learner, data: Data, mesh: Mesh
+    store: Store, progress: Progress, learner: Learner, feed: Feed, mesh: Mesh
 ) -> State:
-    config, latest, everywhere = progress.config, progress.latest, replicated(mesh)
+    """The state of the latest checkpoint, or else that of `init_from`, or else a fresh one."""
+    config, latest, everywhere = progress.settings, progress.latest, replicated(mesh)
     key = jax.random.key(config.seed)
     shapes = init_state.eval_shape(learner, key)
     check_frozen(learner, shapes.variables)
@@ -155,128 +157,22 @@ def _starting_state(
         return place(State(taken, fresh.opt_state), everywhere)
     variables, opt_state = place(fresh, everywhere)
     if "input_stats" in variables:
-        with jax.set_mesh(mesh), data.batcher.batches(data.train) as batches:
+        with jax.set_mesh(mesh), feed.batcher.batches(feed.data.train) as batches:
             for batch in batches:
-                variables |= input_stats_step(learner.system, variables, _place(batch, mesh))
+                variables |= input_stats_step(learner.system, variables, place_batch(batch, mesh))
                 jax.block_until_ready(variables)
     return State(variables, opt_state)
 
 
-class _Totals(collections.defaultdict[str, float]):
-    """An epoch's sums so far: of each loss over the clips, of the `clips`, and of `_TIMES`."""
-
-    def __init__(self, sums: Mapping[str, float]) -> None:
-        super().__init__(float, sums)
-
-    def add(self, losses: Mapping[str, Any], batch: Batch, split: str, step: int) -> None:
-        losses, clips = jax.device_get(losses), int(np.count_nonzero(batch.lengths))
-        if not math.isfinite(losses["loss"]):
-            raise UserError(
-                f"the {split} loss is {losses['loss']} near step {step}; earlier checkpoints are "
-                "kept. Try a lower optimizer.learning_rate"
-            )
-        self["clips"] += clips
-        for name, loss in losses.items():
-            self[name] += float(loss) * clips
-
-    def means(self) -> dict[str, float]:
-        return {
-            k: x / self["clips"] for k, x in sorted(self.items()) if k not in ("clips", *_TIMES)
-        }
-
-
-def _fit(
-    store: Store, progress: Progress, learner: Learner, state: State, data: Data, mesh: Mesh
-) -> Checkpoint:
-    config, saved, latest, _ = progress
-    step, key = latest.step if latest else 0, jax.random.fold_in(jax.random.key(config.seed), 1)
-    totals = _Totals(latest.totals if isinstance(latest, Pause) else {})
-    constant = constant_score(learner.system.task, np.array([x.target for x in data.val]))
-    # Reading the loss of the step before keeps the device busy, and the host one batch ahead of it.
-    unread: collections.deque[tuple[Any, Batch]] = collections.deque()
-
-    def read_losses(keep: int) -> None:
-        while len(unread) > keep:
-            totals.add(*unread.popleft(), "training", step)
-
-    def run_epoch(epoch: int) -> dict[str, Any]:
-        nonlocal state, step
-        began = time.perf_counter() - totals["train_seconds"]
-        while step < epoch * data.steps:
-            asked = time.perf_counter()
-            batch = next(batches)
-            totals["input_wait_seconds"] += time.perf_counter() - asked
-            state, losses = train_step(learner, state, _place(batch, mesh), key, step)
-            for extra in data.rehearsals(step):
-                state, _ = train_step(learner, state, _place(extra, mesh), key, step)
-            unread.append((losses, batch))
-            step += 1
-            read_losses(keep=int(step < epoch * data.steps))
-            totals["train_seconds"] = time.perf_counter() - began
-            bar.update()
-            stop.check(state)
-        val = validate(learner.system, state.variables, data, mesh, step, stop.check)
-        timing = {name: totals[name] for name in _TIMES}
-        return {
-            "epoch": epoch,
-            "train": totals.means(),
-            "val": val,
-            "constant": constant,
-            "time": timing,
-        }
-
-    def save(point: Checkpoint | Pause, metrics: Any = None) -> None:
-        on_leader(lambda: store.save(point, saved, state, metrics))
-
-    options = {"unit": "step", "mininterval": 1, "disable": not is_leader()}
-    with (
-        Stop(mesh) as stop,
-        data.training_batches(step) as batches,
-        tqdm(
-            desc="Training", total=config.train.epochs * data.steps, initial=step, **options
-        ) as bar,
+def _finish(store: Store, source: Source) -> None:
+    """Tunes the best checkpoint's decoding, if the config asks for it and it has not been done."""
+    store.wait()
+    folder = store.folder
+    if read_run(folder).config.decoding.tune and not read_tuning(
+        folder, checkpoints.best_step(folder)
     ):
-        try:
-            for epoch in itertools.count(saved[-1].epoch + 1 if saved else 1):
-                if _finished(config, saved):
-                    break
-                with jax.set_mesh(mesh):
-                    metrics = run_epoch(epoch)
-                point = _checkpoint(config, saved, step, epoch, metrics["val"])
-                saved = [*saved, point]
-                save(point, metrics)
-                totals.clear()
-                shown = {"loss": metrics["train"]["loss"], "val_loss": point.val_loss}
-                bar.set_postfix(epoch=epoch, **shown, refresh=False)
-        except Interrupted:
-            read_losses(keep=0)
-            save(Pause(step, dict(totals)))
-            on_leader(store.wait)
-            log.info("\nSaved step %d; the same command again resumes.", step)
-            raise
-        on_leader(store.wait)
-    return best_of(saved)
-
-
-def validate(
-    system: System,
-    variables: Variables,
-    data: Data,
-    mesh: Mesh,
-    step: int,
-    after_batch: Callable[[Any], None],
-) -> dict[str, Any]:
-    """The losses and metrics of the validation clips, each of which counts exactly once."""
-    totals, scores = _Totals({}), []
-    with data.batcher.batches(data.val) as batches:
-        for batch in batches:
-            losses, rows = jax.block_until_ready(eval_step(system, variables, _place(batch, mesh)))
-            totals.add(losses, batch, "validation", step)
-            scores.append(np.asarray(rows)[batch.lengths > 0])
-            after_batch(rows)
-    targets = np.array([record.target for record in data.val])
-    return totals.means() | system.task.metrics(np.concatenate(scores), targets)
-
-
-def _place(batch: Batch, mesh: Mesh) -> Batch:
-    return place(batch, by_batch(mesh), len(batch.lengths))
+        best = Ensemble.open([folder])
+        val = source.validation(best.run, best.system.frontend)
+        write_tuning(folder, best.step, tune(best, val))
+        log.info("Tuned the decoding on %d validation clips.", len(val.lengths))
+    store.upload()

@@ -11,14 +11,23 @@ import optax
 from flax import linen as nn
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
+from ml_collections import ConfigDict
 
+from acoustic_jax.config import build
 from acoustic_jax.data.batch import Batch
+from acoustic_jax.features.augmentation import Augmentation
+from acoustic_jax.kernels.convolution import fast_gradients
+from acoustic_jax.losses import Loss, Outputs
 from acoustic_jax.models.layers import BatchNorm
 from acoustic_jax.sharding import everywhere
 from acoustic_jax.system import System, Variables
 
+DIAGNOSTICS = ("gradient_norm", "learning_rate")  # What `train_step` returns beside the losses.
+
 
 class State(NamedTuple):
+    """What training changes."""
+
     variables: Variables
     opt_state: optax.OptState
 
@@ -34,13 +43,38 @@ def matches(path: Sequence[str], patterns: Sequence[str]) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Learner:
-    """A system, its optimiser, and the globs of the layers that are frozen."""
+    """All that a training step needs except its state and batch. It is static under `jit`.
+
+    Attributes:
+      rate: the learning rate at each step, for the log.
+      frozen: globs of the layers that are not trained.
+    """
 
     system: System
+    loss: Loss
+    augmentation: Augmentation
     optimizer: optax.GradientTransformation
+    rate: optax.Schedule
     frozen: tuple[str, ...] = ()
 
+    @classmethod
+    def from_config(
+        cls, config: ConfigDict, classes: Sequence[str], updates: int, updates_per_step: int = 1
+    ) -> "Learner":
+        """Builds a config's learner, whose learning-rate schedule lasts for `updates`."""
+        optimizer = build(config, "optimizer")
+        schedule = optimizer.make_schedule(updates)
+        return cls(
+            System.from_config(config, classes),
+            build(config, "loss"),
+            build(config, "policy").adapt_augmentation(config, build(config, "augmentation")),
+            optimizer.make(updates),
+            lambda step: schedule(step * updates_per_step),
+            config.train.freeze,
+        )
+
     def trainable(self, variables: Variables) -> dict[tuple[str, ...], Array]:
+        """The parameters that are not frozen, by path."""
         params = flatten_dict(variables["params"])
         return {path: x for path, x in params.items() if not matches(path, self.frozen)}
 
@@ -58,6 +92,23 @@ class Learner:
         return call(*args, **kwargs)
 
 
+def _losses(
+    system: System,
+    loss: Loss,
+    outputs: Outputs,
+    targets: Array,
+    frames: Array,
+    events: Array | None,
+) -> dict[str, Array]:
+    """The loss and its parts, with those of the events' times if the batch has them."""
+    losses = loss(outputs, targets, frames)
+    if events is None:
+        return losses
+    events = events.at[..., 0].set(system.frontend.frame_position(events[..., 0]))
+    timed = loss.of_times(outputs, events, frames)
+    return losses | timed | {"loss": losses["loss"] + timed["loss"]}
+
+
 def _with_params(variables: Variables, params: Any) -> Variables:
     return variables | {"params": unflatten_dict(flatten_dict(variables["params"]) | params)}
 
@@ -67,6 +118,7 @@ def _with_params(variables: Variables, params: Any) -> Variables:
     jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
 )
 def init_state(learner: Learner, key: Array) -> State:
+    """Returns fresh variables, and the optimiser's state for them."""
     variables = learner.system.init(key)
     return State(variables, learner.optimizer.init(learner.trainable(variables)))
 
@@ -77,12 +129,12 @@ def loss_and_gradients(
     """A training batch's losses, the variables with new statistics, and the gradients."""
     system = learner.system
     features, frames = system.model_inputs(batch.inputs, batch.lengths)
-    features, frames, targets = system.augmentation(
+    features, frames, targets = learner.augmentation(
         jax.random.fold_in(key, 0), features, frames, batch.targets
     )
 
     def objective(params: Any) -> tuple[Array, Any]:
-        with nn.intercept_methods(learner.keep_frozen_statistics):
+        with fast_gradients(True), nn.intercept_methods(learner.keep_frozen_statistics):
             outputs, statistics = system.model.apply(
                 _with_params(variables, params),
                 features,
@@ -91,7 +143,7 @@ def loss_and_gradients(
                 rngs={"dropout": key},
                 mutable=["batch_stats"],
             )
-        losses = system.losses(outputs, targets, frames, batch.events)
+        losses = _losses(system, learner.loss, outputs, targets, frames, batch.events)
         return losses["loss"], (losses, statistics)
 
     gradients, (losses, statistics) = jax.grad(objective, has_aux=True)(
@@ -104,20 +156,24 @@ def loss_and_gradients(
 def train_step(
     learner: Learner, state: State, batch: Batch, key: Array, step: int
 ) -> tuple[State, dict[str, Array]]:
+    """Returns the state after one update, and the batch's losses with the `DIAGNOSTICS`."""
     key = jax.random.fold_in(key, step)
     losses, variables, gradients = loss_and_gradients(learner, state.variables, batch, key)
     params = learner.trainable(variables)
     updates, opt_state = learner.optimizer.update(gradients, state.opt_state, params)
+    losses |= {"gradient_norm": optax.tree.norm(gradients), "learning_rate": learner.rate(step)}
     return State(_with_params(variables, optax.apply_updates(params, updates)), opt_state), losses
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def eval_step(system: System, variables: Variables, batch: Batch) -> tuple[dict[str, Array], Array]:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def eval_step(
+    system: System, loss: Loss, variables: Variables, batch: Batch
+) -> tuple[dict[str, Array], Array]:
     """A batch's losses, and each row's scores."""
     features, frames = system.model_inputs(batch.inputs, batch.lengths)
     outputs = system.apply(variables, features, frames)
     scores = everywhere(system.task.scores(outputs, frames))
-    return system.losses(outputs, batch.targets, frames, batch.events), scores
+    return _losses(system, loss, outputs, batch.targets, frames, batch.events), scores
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -8,10 +8,9 @@ import jax
 import numpy as np
 
 import acoustic_jax
-from acoustic_jax.cli.weights import write_workdir
 from acoustic_jax.config import resolve
 from acoustic_jax.data.batch import Batch
-from acoustic_jax.optimizers import make_optimizer
+from acoustic_jax.runs.trained import write_workdir
 from acoustic_jax.system import System
 from acoustic_jax.training.steps import Learner, init_state, train_step
 from experiments.benchmarks.rows import Row
@@ -29,7 +28,7 @@ def prepare(row: Row, peer: str, dtype: str, folder: Path) -> Callable[[], Any]:
         floats = jax.device_put(samples / np.float32(32768))
         return lambda: jax.block_until_ready(system.frontend(floats))
 
-    learner = Learner(system, make_optimizer(resolve(config).optimizer, 1000))
+    learner = Learner.from_config(resolve(config), row.classes, 1000)
     state = init_state(learner, key)
     if row.kind == "predict":
         write_workdir(folder / "run", config, row.classes, state.variables)

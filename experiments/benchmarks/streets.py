@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from acoustic_jax.config import load_config
-from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.simulation.streets import simulate_batch
+from acoustic_jax.system import make_frontend
 
 _BATCH, _BATCHES = 8, 60
 
 
 def main() -> None:
-    frontend = Frontend(**load_config("counting_general").features)
+    frontend = make_frontend(load_config("counting_general"))
     times = [time.perf_counter()]
     for numbers in np.arange(_BATCH * _BATCHES).reshape(-1, _BATCH):
         key, length = np.zeros(2, np.uint32), 60 * frontend.sample_rate

@@ -21,13 +21,14 @@ import acoustic_jax
 from acoustic_jax.cli.commands import set_up_libraries
 from acoustic_jax.cli.main import run_command
 from acoustic_jax.data.corpora.site import VEHICLES_FILE, read_vehicles
+from acoustic_jax.data.source import open_files
 from acoustic_jax.features.coherence import cell_wavelengths
 from acoustic_jax.inference.predictor import Predictor
 from acoustic_jax.io.files import PRETRAINED_COUNTER
 from acoustic_jax.io.inputs import name_inputs
 from acoustic_jax.metrics.counting import count_pairs
 from acoustic_jax.report.plots import STYLE
-from acoustic_jax.tasks.base import Prediction
+from acoustic_jax.tasks.decoding import Prediction
 
 _MIRRORED = "-swapped"
 _RESAMPLES = 2000
@@ -83,7 +84,7 @@ def score(predictions: Sequence[Prediction], true: dict[str, Any]) -> dict[str, 
 
 def draw(predictor: Predictor, path: Path, found: Prediction, true: Vehicles) -> Figure:
     """The response to each bearing, less most of its mean over the clip, as the counter sees it."""
-    (length,), read = predictor.open([path])
+    (length,), read = open_files([path], predictor.system.frontend)
     parts = predictor.system.frontend.of_clip(read(0, 0, length), length)[1]
     cells = parts[0] + 1j * parts[1]
     steering = np.exp(-2j * np.pi * np.outer(cell_wavelengths(), _COSINES))

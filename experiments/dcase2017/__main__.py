@@ -11,10 +11,10 @@ from collections.abc import Sequence
 
 from acoustic_jax.cli.commands import set_up_libraries
 from acoustic_jax.cli.main import run_command
+from acoustic_jax.config import read_corpus
 from acoustic_jax.errors import UserError
 from acoustic_jax.io.files import atomic
 from acoustic_jax.report.page import render
-from acoustic_jax.tasks import read_corpus
 from experiments.dcase2017.plan import SCALES, Study
 from experiments.dcase2017.tables import write_tables
 from experiments.study import command, runner
@@ -35,10 +35,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 def _run(arguments: argparse.Namespace) -> None:
     set_up_libraries()
     scenes, evaluation = arguments.tut or (arguments.esc10, None)
-    if not read_corpus("scene", scenes).folds:
+    if not read_corpus({"task": "scene"}, scenes).folds:
         raise UserError(f"{scenes}: has no folds")
     if evaluation:
-        read_corpus("scene", evaluation)  # A wrong path should not wait for the training.
+        read_corpus({"task": "scene"}, evaluation)  # A wrong path should not wait for the training.
     study = Study(arguments.out, SCALES[arguments.scale], scenes, evaluation, arguments.task4)
     roots = [str(root) for root in (scenes, evaluation, study.task4)]
     runner.pin_settings(study.out, {"scale": study.scale[1:], "root": roots})

@@ -1,6 +1,5 @@
 """The study's data and runs."""
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Mapping
@@ -10,17 +9,23 @@ from typing import Any, NamedTuple
 import filelock
 import numpy as np
 
-from acoustic_jax.data.corpus import NO_FOLD, default_fold, split_corpus
+from acoustic_jax.config import read_corpus
+from acoustic_jax.data.corpus import NO_FOLD, Corpus, default_fold, split_corpus
+from acoustic_jax.inference.evaluation import load_split
 from acoustic_jax.inference.predictor import Predictor
 from acoustic_jax.io.tables import label_cell, write_table
+from acoustic_jax.runs.trained import with_tuning
 from acoustic_jax.simulation.soundscapes import Recipe, write_soundscapes
-from acoustic_jax.tasks import read_corpus
 from acoustic_jax.tasks.events.thresholds import Decoder
 from experiments.study.runner import Job
 
 SYSTEMS = ("mlp", "framecnn", "no_branch")
 BACKGROUNDS = ("rain", "sea_waves", "fire_crackling")
-_read_corpus = functools.cache(read_corpus)
+
+
+@functools.cache
+def _read_corpus(task: str, root: Path) -> Corpus:
+    return read_corpus({"task": task}, root)
 
 
 class Scale(NamedTuple):
@@ -66,17 +71,17 @@ def _score_events(predictor: Predictor) -> dict[str, Any]:
 
     `spread` has each tag fill its window. `untuned` has thresholds of 0.5 and no median filter.
     """
-    test, task = predictor.split("test"), predictor.system.task
+    test, task = load_split(predictor, "test", None)[1], predictor.system.task
     found = {
-        index: task.decode("", (window._replace(frames=None) for window in windows))
+        index: task.decoding.decode("", (window._replace(frames=None) for window in windows))
         for index, windows in predictor.windows(test.lengths, test.read)
     }
     nothing = found[0]._replace(events=())
     spread = task.event_metrics([found.get(i, nothing) for i in range(len(test.clips))], test.clips)
     scores = predictor.evaluate("test") | {"spread": spread}
     plain = dataclasses.asdict(Decoder.plain(len(task.classes)))
-    untuned = copy.copy(predictor)
-    untuned.system = dataclasses.replace(predictor.system, task=task.with_tuning(plain))
+    member = predictor.members[0]._replace(system=with_tuning(predictor.system, plain))
+    untuned = dataclasses.replace(predictor, members=(member,))
     return scores | {"untuned": untuned.evaluate("test")}
 
 

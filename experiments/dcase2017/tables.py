@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from acoustic_jax.config import read_corpus
 from acoustic_jax.io.tables import label_cell, write_table
-from acoustic_jax.tasks import read_corpus
 from experiments.dcase2017.plan import Study
 from experiments.study.tables import interval, verdict, write_markdown
 
@@ -103,7 +103,7 @@ def write_tables(study: Study) -> None:
 
     scenes: list[Any] = [
         (name, ("scene", "class_accuracy", name), _SCENES.get(name, ("", "")))
-        for name in read_corpus("scene", study.scenes).classes
+        for name in read_corpus({"task": "scene"}, study.scenes).classes
     ]
     scenes.append(("overall", ("scene", "accuracy"), (0.748, 0.992)))
     if study.evaluation:  # Beside the challenge's official results.

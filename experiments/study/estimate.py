@@ -7,12 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from acoustic_jax.config import is_simulated, resolve
+from acoustic_jax.config import resolve
 from acoustic_jax.data.batch import Batch, padded_rows
-from acoustic_jax.optimizers import make_optimizer
 from acoustic_jax.runs.checkpoints import list_checkpoints
 from acoustic_jax.sharding import by_batch, make_mesh
-from acoustic_jax.system import System
 from acoustic_jax.tasks.counting.stream import Stream
 from acoustic_jax.training.steps import Learner, init_state, train_step
 from experiments.study.runner import Job
@@ -33,8 +31,8 @@ def time_twice(work: Callable[[], Any]) -> tuple[float, float]:
 def _rates(job: Job) -> tuple[float, float]:
     """Seconds to start, and for each training clip."""
     config, mesh, key = resolve(job.config), make_mesh(), jax.random.key(0)
-    system = System.from_config(config, "abcd")
-    learner = Learner(system, make_optimizer(config.optimizer, 1000))
+    learner = Learner.from_config(config, "abcd", 1000)
+    system, simulated = learner.system, config.data.source == "simulated"
     rows = padded_rows(config.train.batch_size, mesh.size)
     length, examples = round(job.clip_seconds * system.frontend.sample_rate), 1
     if config.train.frame_batches:
@@ -43,7 +41,7 @@ def _rates(job: Job) -> tuple[float, float]:
             system.frontend.span(config.model.context),
         )
     inputs: Any = np.ones((rows, system.frontend.channels, length), np.int16)
-    if config.data.cache_features and not is_simulated(config):
+    if config.data.cache_features and not simulated:
         inputs = tuple(np.ones(x.shape, x.dtype) for x in system.frontend.shapes(inputs))
     batch = Batch(inputs, np.full(rows, length, np.int32), np.ones((rows, 4), np.float32))
     with jax.set_mesh(mesh):
@@ -58,7 +56,7 @@ def _rates(job: Job) -> tuple[float, float]:
 
         start, seconds = time_twice(step)
     seconds *= examples / config.train.batch_size
-    if is_simulated(config):
+    if simulated:
         records, repeats = Stream(config).epoch(0)[:4], config.data.simulation.repeats
         seconds += time_twice(lambda: [x.read() for x in records])[1] / len(records) / repeats
     return start, seconds
@@ -71,7 +69,7 @@ def estimate(jobs: Sequence[Job]) -> float:
     for job in jobs:
         config = job.config
         kind = repr(
-            (config.task, config.features, config.model, is_simulated(config), job.clip_seconds)
+            (config.task, config.features, config.model, config.data.source, job.clip_seconds)
         )
         start, per_clip = rates[kind] = rates.get(kind) or _rates(job)
         done = max((checkpoint.epoch for checkpoint in list_checkpoints(job.workdir)), default=0)

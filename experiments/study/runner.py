@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 from ml_collections import ConfigDict
 
+from acoustic_jax import load
 from acoustic_jax.config import load_config
 from acoustic_jax.errors import UserError
 from acoustic_jax.inference.predictor import Predictor
@@ -60,7 +61,7 @@ def pin_settings(out: Path, settings: Mapping[str, Any]) -> None:
 def run(job: Job) -> None:
     print(f"\n{job.workdir}", flush=True)
     best = train_and_evaluate(job.config, job.workdir)
-    scores = job.score(Predictor(job.workdir)) if job.score else {}
+    scores = job.score(load(job.workdir)) if job.score else {}
     _write_json(
         job.workdir / _SCORES, scores | {"best_epoch": best.epoch, "val_loss": best.val_loss}
     )

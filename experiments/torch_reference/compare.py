@@ -5,6 +5,7 @@
 Each figure is a relative error, `norm(ours - theirs) / norm(theirs)`, of the worst tensor.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,11 +17,9 @@ from flax.traverse_util import unflatten_dict
 from ml_collections import ConfigDict
 from tabulate import tabulate
 
-from acoustic_jax.config import as_config, load_config
+from acoustic_jax.config import load_config, with_values
 from acoustic_jax.data.batch import Batch
 from acoustic_jax.interop.state_dict import from_state_dict, to_state_dict
-from acoustic_jax.optimizers import make_optimizer
-from acoustic_jax.system import System
 from acoustic_jax.training.steps import Learner, State, train_step
 from experiments.torch_reference import training
 from experiments.torch_reference.features import Features
@@ -95,20 +94,19 @@ def run_torch(config: ConfigDict, dtype: str) -> Results:
 
 
 def run_jax(config: ConfigDict, dtype: str) -> Results:
-    config = as_config(config)
-    config.model.dtype = dtype
-    system, key = System.from_config(config, "abcd"), jax.random.key(0)
+    config = with_values(config, {"model.dtype": dtype})
+    learner = Learner.from_config(config, "abcd", STEPS)
+    system, key = learner.system, jax.random.key(0)
     # A trace that forgets at once holds the last gradients, which spares a second compilation.
-    learner = Learner(system, optax.chain(optax.trace(0), make_optimizer(config.optimizer, STEPS)))
+    learner = dataclasses.replace(learner, optimizer=optax.chain(optax.trace(0), learner.optimizer))
     weights = {name: x.numpy() for name, x in _initial_model(config).state_dict().items()}
     with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
         variables = from_state_dict(system, jax.eval_shape(system.init, key), weights)
         variables = jax.tree.map(lambda x: x.astype(dtype), variables)
         features, frames = system.model_inputs(*_batch(config, 0, dtype)[:2])
-        results = {
-            "features": features,
-            "outputs": jax.jit(system.apply)(variables, features, frames),
-        }
+        outputs = jax.jit(system.apply)(variables, features, frames)
+        del outputs["embedding"]  # The references have none.
+        results = {"features": features, "outputs": outputs}
         state: Any = State(variables, jax.jit(learner.optimizer.init)(learner.trainable(variables)))
         losses = []
         for step in range(STEPS):

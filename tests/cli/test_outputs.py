@@ -42,7 +42,7 @@ def test_no_command_replaces_data(here, run, command, monkeypatch):
     (here / "link.csv").symlink_to("site/train.csv")
     (here / "locked.csv").touch(0o444)
     before = contents(here)
-    monkeypatch.setattr(Predictor, "__init__", lambda *_: pytest.fail("work began"))
+    monkeypatch.setattr(Predictor, "open", lambda *_: pytest.fail("work began"))
     for out in (
         *("site/val.csv", "site/meta.json", "site/train/00000.flac", "site/test.csv", "site"),
         *("run/run.json", "run/metrics.jsonl", "run/checkpoints/new", "link.csv", "locked.csv"),
@@ -110,15 +110,17 @@ def test_bad_files_are_named_and_the_others_are_written(here, run):
 
 def test_a_stopped_prediction_continues_with_what_still_holds(here, run, monkeypatch):
     def predict(name, status=0):
-        outputs = [f"--{kind}={name}/{kind}" for kind in ("out", "events", "minutes")]
+        outputs = [f"--{kind}={name}/{kind}" for kind in ("out", "events", "minutes", "frames")]
         run("predict", "--workdir", "run", "site/train", *outputs, status=status)
-        return {path.name: path.read_text() for path in (here / name).glob("[!.]*")}
+        return {x.name: x.read_text() for x in (here / name).glob("[!.]*") if x.is_file()} | {
+            x.name: x.read_text() for x in (here / name).rglob("*.tsv")
+        }
 
     each, asked = Predictor.each, []
 
-    def stopping(self, paths):
+    def stopping(self, paths, extras):
         asked.append(len(paths))
-        for number, result in enumerate(each(self, paths)):
+        for number, result in enumerate(each(self, paths, extras)):
             if number == 6 and len(asked) == 2:
                 raise KeyboardInterrupt
             yield result
@@ -144,5 +146,5 @@ def test_a_recording_without_vehicles_is_in_the_events(here, run):
 
 def test_an_option_that_is_given_twice_is_refused(run, capsys):
     with pytest.raises(SystemExit):
-        run("evaluate", "--workdir", "a", "--workdir", "b")
+        run("export", "--workdir", "a", "--workdir", "b", "--out", "c")
     assert "--workdir is given twice" in capsys.readouterr().err

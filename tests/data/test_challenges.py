@@ -9,9 +9,9 @@ import pytest
 import soundfile
 
 import acoustic_jax
+from acoustic_jax.config import read_corpus
 from acoustic_jax.data.corpus import NO_FOLD, split_corpus
 from acoustic_jax.errors import UserError
-from acoustic_jax.tasks import read_corpus
 from tests.helpers import train
 
 QUICK = {"train.epochs": 2, "optimizer.learning_rate": 0.02, "train.batch_size": 32}
@@ -44,7 +44,7 @@ def test_the_real_tut_index_splits_by_recording(real_data, tmp_path):
     text = shutil.copyfile(real_data / "tut2017/meta.txt", tmp_path / "meta.txt").read_text()
     rows = [line.split("\t") for line in text.splitlines()]
     write_folds(tmp_path, rows, 4)
-    corpus = read_corpus("scene", tmp_path)
+    corpus = read_corpus({"task": "scene"}, tmp_path)
     assert (len(corpus.clips), len(corpus.classes), corpus.folds) == (4680, 15, [1, 2, 3, 4])
     for fold in *corpus.folds, NO_FOLD:
         parts = [{c.recording for c in clips} for clips in split_corpus(corpus, fold, 0.1).values()]
@@ -53,7 +53,7 @@ def test_the_real_tut_index_splits_by_recording(real_data, tmp_path):
     write_lines(tmp_path / "evaluation_setup/fold2_evaluate.txt", [rows[-1][:2], rows[0][:2]])
     write_lines(tmp_path / "evaluation_setup/fold2_train.txt", [rows[1][:2]])
     with pytest.raises(UserError, match=r"b020 \(fold2 test, fold2 train\)"):
-        read_corpus("scene", tmp_path)
+        read_corpus({"task": "scene"}, tmp_path)
 
 
 def test_the_mlp_trains_on_tut_and_scores_the_evaluation_set(tmp_path):
@@ -81,7 +81,7 @@ def test_the_real_task_4_labels(real_data, tmp_path):
     (tmp_path / "audio").mkdir()
     for name in names:
         (tmp_path / f"audio/Y{name}").touch()
-    corpus = read_corpus("events", tmp_path)
+    corpus = read_corpus({"task": "events"}, tmp_path)
     assert {clip.name for clip in corpus.clips} == {f"audio/Y{name}" for name in names}
     listed = corpus.clips + corpus.absent
     assert collections.Counter(clip.part for clip in listed) == {"train": 51_172, "test": 488}

@@ -99,7 +99,7 @@ def test_splits_cover_the_corpus_and_keep_recordings_whole(tmp_path, seed):
         Clip(str(n), tuple(np.eye(4)[r % 4]), f"fold{r % 3}", str(r))
         for n, r in enumerate(recordings)
     ]
-    corpus = Corpus("manifest_folder", tmp_path, tuple("abcd"), tuple(clips))
+    corpus = Corpus(tmp_path, tuple("abcd"), tuple(clips))
     check_splits(corpus, 1)
     with pytest.raises(UserError, match="has the folds 0, 1, 2"):
         split_corpus(corpus, 7, 0.1)

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from acoustic_jax.config import build, load_config
 from acoustic_jax.features.augmentation import Augmentation
-from tests.helpers import make_system
 
 RNG = np.random.default_rng(0)
 LEVELS, RESPONSE = np.float32(RNG.normal(0, 5, (2, 64, 1, 40, 16)))
@@ -20,7 +20,7 @@ def changed(augmentation, rows=64, frames=FRAMES, levels=LEVELS):
 
 
 def test_published_systems_have_none():
-    assert make_system("scene_framecnn").augmentation == Augmentation()
+    assert build(load_config("scene_framecnn"), "augmentation") == Augmentation()
     for found, given in zip(
         changed(Augmentation()), (LEVELS, RESPONSE, FRAMES, TARGETS), strict=True
     ):
@@ -28,7 +28,8 @@ def test_published_systems_have_none():
 
 
 @pytest.mark.parametrize(
-    "everything", [Augmentation(3, 3, 0.5, 0.3), Augmentation(stretch=0.2, pitch=2, mix=1)]
+    "everything",
+    [Augmentation(3, 3, 0.5, 0.3), Augmentation(stretch=0.2, pitch=2, mix=1, time_masks=1)],
 )
 def test_rows_of_padding_change_nothing(everything):
     frames = FRAMES * (np.arange(64) < 5)
@@ -81,3 +82,19 @@ def test_decoys_count_nothing_and_gains_have_their_size():
     assert_array_equal((response != RESPONSE).any((1, 2, 3)), ~targets.any(1))
     assert 16 < targets.sum() < 48 and 4.5 < (levels - LEVELS).std() < 7.5
     assert (levels - LEVELS).std((1, 2, 3)).max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("keys", "axis", "widest"),
+    [({"time_masks": 1, "time_mask_width": 6}, 1, 6), ({"band_masks": 1}, 2, 8)],
+)
+def test_spec_augment_fills_one_stretch_of_the_real_frames_with_their_mean(keys, axis, widest):
+    found = changed(Augmentation(**keys), frames=FRAMES - 10)[0][:, 0]
+    assert_array_equal(found[:, 30:], LEVELS[:, 0, 30:])
+    widths = set()
+    for new, old in zip(found[:, :30], LEVELS[:, 0, :30], strict=True):
+        masked = np.flatnonzero((new != old).any(2 - axis))
+        assert (np.diff(masked) == 1).all()
+        assert_allclose(new.take(masked, axis - 1), old.mean(), atol=1e-5)
+        widths.add(len(masked))
+    assert widths == set(range(widest + 1))

@@ -4,8 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 
-from acoustic_jax.errors import UserError
-from acoustic_jax.models import build_model
+from acoustic_jax.models.framecnn import FrameCNN
 from acoustic_jax.models.layers import BatchNorm, frame_mask
 from tests.helpers import (
     QUICK,
@@ -99,7 +98,7 @@ def test_batch_norm_by_its_formula():
 
 @pytest.mark.parametrize("layers", [1, 2, 3, 4])
 def test_frame_outputs_line_up_with_a_click(layers):
-    model, size = build_model("framecnn", num_outputs=1, filters=(2,) * layers, hidden=2), 862
+    model, size = FrameCNN(num_outputs=1, filters=(2,) * layers, hidden=2), 862
     clicks = np.arange(400, 464)  # Every position in the longest block.
     x = np.float32(np.arange(size) == clicks[:, None])[:, None, :, None]
     frames = np.full(64, size)
@@ -150,12 +149,6 @@ def test_a_taggers_views_are_delayed_and_moved_copies_of_the_clip():
     assert_allclose(found["clip_logits"], np.mean([y["clip_logits"] for y in copies], 0), atol=1e-5)
     frames = [y["frame_logits"][:, -41:] for y in copies]
     assert_allclose(found["frame_logits"], np.mean(frames, 0), atol=1e-5)
-
-
-def test_only_linen_modules_can_be_named():
-    assert build_model("flax.linen:Dense", features=3).features == 3
-    with pytest.raises(UserError, match="not a linen module"):
-        build_model("builtins:dict")
 
 
 @pytest.mark.parametrize("name", [name for name in SMALL if name != "counting_matching"])

@@ -85,7 +85,7 @@ def test_tuned_decoding_from_training_to_scores(sources, tmp_path, capsys):
     assert (tmp_path / "run/decoding.json").read_text() == tuned
     predictor = acoustic_jax.load(tmp_path / "run")
     assert (
-        list(predictor.system.task.decoder.frame_thresholds)
+        list(predictor.system.task.decoding.decoder.frame_thresholds)
         == json.loads(tuned)["decoder"]["frame_thresholds"]
     )
 

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from acoustic_jax.io.events import Event, as_timeline, event_rows, write_audacity_labels
 from acoustic_jax.metrics.detection import detection_metrics
-from acoustic_jax.tasks.base import Window
+from acoustic_jax.tasks.decoding import Window
 from acoustic_jax.tasks.events.thresholds import Decoder, join_events
 
 

@@ -16,7 +16,7 @@ from acoustic_jax.errors import UserError
 from acoustic_jax.inference.windows import predict_step
 from acoustic_jax.io.tables import write_table
 from acoustic_jax.metrics.counting import vehicle_metrics
-from acoustic_jax.tasks import Counting
+from acoustic_jax.tasks.counting.loss import CountingLoss
 from acoustic_jax.tasks.counting.vehicles import Track, calibrate, count_variance
 from acoustic_jax.training.transfer import transfer
 from tests.helpers import read_csv, train
@@ -130,7 +130,8 @@ def test_swapping_the_labels_swaps_the_counts(counter):
     sound = traffic(np.random.default_rng(4), 8, [(2, "car_left"), (5, "cv_right")])
     config, counts = predictor.run.config, predictor(sound)
     config.init_from, config.data.mirror = str(counter), "labels"
-    predictor.variables = transfer(config, predictor.system, predictor.variables)
+    swapped = transfer(config, predictor.system, predictor.variables)
+    predictor = type(predictor)((predictor.members[0]._replace(variables=swapped),))
     assert_allclose(predictor(sound), counts[list(OPPOSITES)], atol=1e-5)
 
 
@@ -142,7 +143,7 @@ def test_the_likelihood_is_students_t():
         count_variance(outputs["counts"], outputs["variances"].sum(1)),
     )
     expected = stats.t.logpdf(0, 4) - stats.t.logpdf(targets, 4, outputs["counts"], scale**0.5)
-    loss = Counting(LABELS, 0, 0, 1).losses(outputs, targets, np.array([5, 5, 0]))["loss"]
+    loss = CountingLoss(0, 0, 1)(outputs, targets, np.array([5, 5, 0]))["loss"]
     assert loss == pytest.approx(expected[:2].mean(), 1e-5)
 
 

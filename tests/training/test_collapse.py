@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from acoustic_jax.tasks.counting.loss import CountingLoss
+from acoustic_jax.tasks.scenes.task import SceneLoss
 from acoustic_jax.training.collapse import constant_score, risen_losses, symptoms
 from tests.helpers import TINY_FRAMECNN, make_system, train
 
@@ -28,7 +30,7 @@ def test_a_constant_answer_is_scored_as_by_hand():
 
 def test_a_loss_that_climbs_back_is_a_symptom():
     losses = np.interp(range(100), [0, 12, 30, 99], [2.3, 1.4, 2.1, 1.7])
-    (found,) = symptoms(SCENES, history(losses), 100)
+    (found,) = symptoms(SCENES, SceneLoss(), history(losses), 100)
     assert "train/clip_loss fell to 1.4" in found and "lower optimizer.learning_rate" in found
 
 
@@ -37,32 +39,32 @@ def test_a_loss_that_climbs_back_is_a_symptom():
 def test_a_noisy_fall_is_not(seed, floor):
     noise = np.random.default_rng(seed).lognormal(0, 0.05, 100)
     losses = (floor + 2 * np.exp(-np.arange(100) / 10)) * noise
-    assert symptoms(SCENES, history(losses), 100) == []
+    assert symptoms(SCENES, SceneLoss(), history(losses), 100) == []
 
 
 def test_nor_is_a_matching_loss_that_grows_as_the_predictions_spread():
-    task, steps = make_system("counting_matching").task, range(1, 101)
+    steps = range(1, 101)
     falling = np.interp(steps, [1, 40, 100], [3.0, 0.8, 0.13])
     rising = np.interp(steps, [1, 10, 45, 100], [0.024, 0.009, 0.065, 0.035])
 
     def found(mse, matching):
         rows = zip(steps, mse, matching, strict=True)
         rows = [{"step": step, "train/mse": a, "train/matching": b} for step, a, b in rows]
-        return list(risen_losses(task, rows))
+        return list(risen_losses(CountingLoss(), rows))
 
     assert found(falling, rising) == []
     assert "train/mse fell" in found(rising, falling)[0]
 
 
 def test_nor_is_one_bad_epoch():
-    assert symptoms(SCENES, history([2, 1, 0.1, 0.1, 0.1, 0.9]), 6) == []
+    assert symptoms(SCENES, SceneLoss(), history([2, 1, 0.1, 0.1, 0.1, 0.9]), 6) == []
 
 
 def test_the_kept_epoch_is_the_one_compared_with_a_constant():
     rows = history([2, 1])
     rows[1]["val/accuracy"] = 0.25
-    assert symptoms(SCENES, rows, 1) == []
-    assert "no better than the 0.25 of a constant" in symptoms(SCENES, rows, 2)[0]
+    assert symptoms(SCENES, SceneLoss(), rows, 1) == []
+    assert "no better than the 0.25 of a constant" in symptoms(SCENES, SceneLoss(), rows, 2)[0]
 
 
 @pytest.mark.parametrize("collapses", [False, True])

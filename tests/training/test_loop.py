@@ -16,9 +16,12 @@ from acoustic_jax.data.corpora.manifest import read_manifest
 from acoustic_jax.data.corpora.site import LABELS
 from acoustic_jax.data.corpus import split_corpus
 from acoustic_jax.errors import Interrupted, UserError
+from acoustic_jax.inference.evaluation import load_split, predict_split
 from acoustic_jax.runs import checkpoints
 from acoustic_jax.runs.workdir import read_metrics
-from acoustic_jax.training import loop
+from acoustic_jax.training import epochs as loop
+from acoustic_jax.training.options import TrainOptions
+from acoustic_jax.training.selection import make_checkpoint
 from experiments.kills import outcome
 from tests.helpers import (
     COUNTING_RUN,
@@ -60,7 +63,8 @@ def test_four_devices_give_the_losses_and_weights_of_one(tones, tmp_path):
 
 def test_the_workdir_records_the_run(counting_run):
     run = json.loads((counting_run / "run.json").read_text())
-    assert (run["format_version"], run["versions"]["jax"]) == (4, jax.__version__)
+    assert (run["format_version"], run["versions"]["jax"]) == (5, jax.__version__)
+    assert (run["config"]["data"]["mirror"], run["decisions"]["data.mirror"]) == ("auto", "no")
     assert run["config"]["optimizer"]["learning_rate"] == 5e-3
     assert [(row["epoch"], row["step"]) for row in read_metrics(counting_run)] == [
         (1, 2),
@@ -81,8 +85,8 @@ def test_validation_scores_every_clip_once(site, tmp_path):
     )
     logged = read_metrics(tmp_path)[best.epoch - 1]
     predictor = acoustic_jax.load(tmp_path)
-    val = predictor.split("val")
-    scores, targets = np.stack([p.scores for p in predictor.predict_split(val)]), val.targets
+    _, val = load_split(predictor, "val", None)
+    scores, targets = np.stack([p.scores for p in predict_split(predictor, val)]), val.targets
     assert logged["val/clips"] == len(scores) == 5
     assert logged["val/mse"] == pytest.approx(np.mean((scores - targets) ** 2), rel=1e-4)
 
@@ -141,9 +145,55 @@ def test_a_monitored_score_must_gain_enough_to_be_the_best(tones, tmp_path, monk
     assert [checkpoint.epoch for checkpoint in checkpoints.list_checkpoints(tmp_path)] == [5, 8]
 
 
-def test_a_score_that_should_fall_cannot_be_monitored(tones, tmp_path):
-    with pytest.raises(UserError, match=r"train\.monitor.*frame_accuracy"):
-        train("scene_mlp", tones, tmp_path, {"train.monitor": "loss"})
+@pytest.mark.parametrize(
+    ("monitor", "mode", "epoch"),
+    [
+        ("rmse", "auto", 2),
+        ("rmse/cv_left", "auto", 3),
+        ("rmse", "max", 1),
+        ("kendall_tau", "auto", 3),
+    ],
+)
+def test_any_metric_can_choose_the_checkpoint(monitor, mode, epoch):
+    rows = [
+        {"rmse": {"car_left": 3.0, "cv_left": 3.0}, "kendall_tau": {"car_left": None}},
+        {"rmse": {"car_left": 1.0, "cv_left": 2.0}, "kendall_tau": {"car_left": -0.5}},
+        {"rmse": {"car_left": 4.0, "cv_left": 1.0}, "kendall_tau": {"car_left": -0.1}},
+    ]
+    options, saved = TrainOptions(monitor=monitor, monitor_mode=mode, keep_last=True), []
+    for step, val in enumerate(rows, 1):
+        metrics = {"epoch": step, "train": {"loss": 1}, "val": val | {"loss": step}}
+        saved.append(make_checkpoint(options, saved, step, metrics))
+    assert checkpoints.best_of(saved).epoch == epoch
+
+
+@pytest.mark.parametrize(
+    ("monitor", "message"), [("r2", "monitor_mode"), ("f1", "one of: loss, r2")]
+)
+def test_a_metric_that_is_unknown_or_has_no_direction_is_refused(monitor, message):
+    metrics = {"epoch": 1, "train": {"loss": 1}, "val": {"loss": 1, "r2": 0.5}}
+    with pytest.raises(UserError, match=message):
+        make_checkpoint(TrainOptions(monitor=monitor), [], 1, metrics)
+
+
+def test_steps_are_logged_and_profiled(tones, tmp_path):
+    keys = {"train.epochs": 2, "train.log_every": 1, "train.profile_steps": 1}
+    keys |= {"optimizer.schedule": "steps", "optimizer.max_gradient": 1e-6}
+    train(SCENES, tones, tmp_path, TINY_FRAMECNN | keys)
+    rows = read_metrics(tmp_path, "steps.jsonl")
+    assert [row["step"] for row in rows] == [1, 2, 3, 4, 5, 6]
+    rates = [row["learning_rate"] for row in rows]
+    assert_allclose(rates, [1e-2, 1e-2, 1e-3, 1e-3, 1e-4, 1e-4], rtol=1e-5)
+    assert all(row["gradient_norm"] > 0.01 and row["clips_per_second"] > 0 for row in rows)
+    clips = len(acoustic_jax.load(tmp_path).run.train_clips)
+    mean = np.average([row["loss"] for row in rows[:3]], weights=[8, 8, clips - 16])
+    assert read_metrics(tmp_path)[0]["train/loss"] == pytest.approx(mean)
+    assert list(tmp_path.glob("profile/**/perfetto_trace.json.gz"))
+
+    with (tmp_path / "steps.jsonl").open("a") as file:  # As a run that was then killed leaves it.
+        file.write('{"step": 7, "loss": 99}\n{"step": 8, "lo')
+    train(SCENES, tones, tmp_path, TINY_FRAMECNN | keys | {"train.epochs": 3, "train.log_every": 3})
+    assert [row["step"] for row in read_metrics(tmp_path, "steps.jsonl")] == [1, 2, 3, 4, 5, 6, 9]
 
 
 def test_keep_last_predicts_with_the_last_epoch(site, tmp_path, monkeypatch):

@@ -3,16 +3,14 @@ import re
 
 import jax
 import numpy as np
-import optax
 import pytest
 
 from acoustic_jax.config import load_config, resolve, shipped_configs
 from acoustic_jax.data.batch import Batch
-from acoustic_jax.optimizers import make_optimizer
 from acoustic_jax.sharding import by_batch, make_mesh, place, replicated
 from acoustic_jax.training.steps import Learner, init_state, train_step
 from experiments.scaling import collectives
-from tests.helpers import QUICK, TINY_CRNN, make_system
+from tests.helpers import QUICK, TINY_CRNN
 
 KEY = jax.random.key(0)
 
@@ -25,8 +23,8 @@ def make_batch(system, rows, length):
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_step_lowers_for_accelerators_with_exact_features(name):
     root = "" if name == "counting_general" else "."
-    system, config = make_system(name), resolve(load_config(name, {"data.root": root}))
-    learner = Learner(system, make_optimizer(config.optimizer, 10))
+    config = resolve(load_config(name, {"data.root": root}))
+    system = (learner := Learner.from_config(config, "abcd", 10)).system
     batch = make_batch(system, 2, 32_000)
     step = train_step.trace(learner, init_state.eval_shape(learner, KEY), batch, KEY, 0)
     frontend = jax.jit(lambda samples: system.frontend(samples)).trace(batch.inputs)
@@ -43,8 +41,9 @@ def test_every_step_lowers_for_accelerators_with_exact_features(name):
     "name", ["counting_matching", "counting_default:scratch", "events_default"]
 )
 def test_no_audio_or_features_cross_between_devices(name):
-    system, mesh = make_system(name, QUICK.get(name, TINY_CRNN)), make_mesh(jax.devices("cpu"))
-    learner, batch = Learner(system, optax.sgd(0.1)), make_batch(system, 8, 200_000)
+    config = load_config(name, QUICK.get(name, TINY_CRNN) | {"optimizer.name": "sgd"})
+    learner, mesh = Learner.from_config(config, "abcd", 10), make_mesh(jax.devices("cpu"))
+    batch = make_batch(learner.system, 8, 200_000)
     state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), init_state.eval_shape(learner, KEY))
     inputs = place(state, replicated(mesh)), place(batch, by_batch(mesh))
     with jax.set_mesh(mesh):

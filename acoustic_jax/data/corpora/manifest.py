@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from acoustic_jax.data.corpora.tut import with_listed_folds
-from acoustic_jax.data.corpus import Clip, Corpus
+from acoustic_jax.data.corpus import Clip, Corpus, Layout
 from acoustic_jax.errors import UserError, carrying_on, choose, fault
 from acoustic_jax.io.events import Event, read_event
 from acoustic_jax.io.tables import Row, canonical, check_size, read_table, spellings, target_of
@@ -83,4 +83,11 @@ def read_manifest(root: Path) -> Corpus:
         Clip(name, target_of((row.label for row in own), classes), *places[name], _events(own))
         for name, own in sorted(by_clip.items())
     )
-    return with_listed_folds(Corpus("manifest_folder", root, tuple(classes.values()), clips))
+    return with_listed_folds(Corpus(root, tuple(classes.values()), clips))
+
+
+class Manifest(Layout):
+    """A folder with a `manifest.csv`."""
+
+    def read(self, root: Path) -> Corpus:
+        return read_manifest(root)

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from acoustic_jax.data.corpus import Clip, Corpus
-from acoustic_jax.errors import UserError, carrying_on, choose, fault, listing
+from acoustic_jax.errors import carrying_on, choose, fault, listing
 from acoustic_jax.io.audio import MAX_HOURS
 from acoustic_jax.io.events import Event
 from acoustic_jax.io.files import SPLITS
@@ -74,15 +74,10 @@ def with_times(corpus: Corpus) -> Corpus:
 
 def read_site(root: Path) -> Corpus:
     """Reads `train.csv`, `val.csv` and a labelled `test.csv`; or, without any, `vehicles.csv`."""
-    if not has_index(root) and (root / VEHICLES_FILE).exists():
+    if not has_index(root):
         vehicles = read_vehicles(root / VEHICLES_FILE).items()
         timed = tuple(_timed_clip(name, "train", own) for name, own in vehicles)
-        return Corpus("dcase2024_site", root, LABELS, timed)
-    if not has_index(root):
-        raise UserError(
-            f"{root}: no train.csv or {VEHICLES_FILE}; expected a site such as `simulate` writes. "
-            "With data.source=simulated, its meta.json is enough"
-        )
+        return Corpus(root, LABELS, timed, stratified=False)
     clips, faults = [], []
     for split in SPLITS:
         index = root / f"{split}.csv"
@@ -95,4 +90,4 @@ def read_site(root: Path) -> Corpus:
                 if not (counts := read_counts(index)):
                     faults.append(f"{index}: has a header, but no clips; list some, or remove it")
                 clips += [Clip(name, row, split, name) for name, row in counts.items()]
-    return Corpus("dcase2024_site", root, LABELS, tuple(clips), faults=tuple(faults))
+    return Corpus(root, LABELS, tuple(clips), faults=tuple(faults), stratified=False)

@@ -8,15 +8,11 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from acoustic_jax.data.corpus import Clip, Corpus
+from acoustic_jax.data.corpus import Clip, Corpus, Layout
 from acoustic_jax.errors import carrying_on, fault
 from acoustic_jax.io.tables import Row, canonical, check_size, read_table, spellings, target_of
 
 _SETUP = "evaluation_setup"
-
-
-def is_tut(root: Path) -> bool:
-    return (root / "meta.txt").exists() or (root / _SETUP).is_dir()
 
 
 def read_scenes(path: Path, *, predicted: bool = False) -> dict[str, Row]:
@@ -51,17 +47,24 @@ def with_listed_folds(corpus: Corpus) -> Corpus:
     return dataclasses.replace(corpus, listed_folds=folds) if folds else corpus
 
 
-def read_tut(root: Path) -> Corpus:
-    """The evaluation set is all test clips. A fold of the other may leave clips out."""
-    evaluation = root / _SETUP / "evaluate.txt"
-    meta = root / "meta.txt"
-    meta = root / "meta.csv" if not meta.exists() and (root / "meta.csv").exists() else meta
-    part, index = ("test", evaluation) if evaluation.exists() else ("train", meta)
-    rows = read_scenes(index)
-    classes = spellings(row.label for row in rows.values())
-    check_size(index, len(rows), len(classes))
-    clips = tuple(
-        Clip(name, target_of([row.label], classes), part, row.cells.get("recording") or name)
-        for name, row in rows.items()
-    )
-    return with_listed_folds(Corpus("tut_scenes", root, tuple(classes.values()), clips))
+class Tut(Layout):
+    """TUT Acoustic Scenes 2017, or TAU Urban Acoustic Scenes."""
+
+    def recognises(self, root: Path) -> bool:
+        official = (root / "meta.txt").exists() or (root / _SETUP).is_dir()
+        return official and not (root / "manifest.csv").exists()
+
+    def read(self, root: Path) -> Corpus:
+        """The evaluation set is all test clips. A fold of the other may leave clips out."""
+        evaluation = root / _SETUP / "evaluate.txt"
+        meta = root / "meta.txt"
+        meta = root / "meta.csv" if not meta.exists() and (root / "meta.csv").exists() else meta
+        part, index = ("test", evaluation) if evaluation.exists() else ("train", meta)
+        rows = read_scenes(index)
+        classes = spellings(row.label for row in rows.values())
+        check_size(index, len(rows), len(classes))
+        clips = tuple(
+            Clip(name, target_of([row.label], classes), part, row.cells.get("recording") or name)
+            for name, row in rows.items()
+        )
+        return with_listed_folds(Corpus(root, tuple(classes.values()), clips))

@@ -8,7 +8,15 @@ from jaxtyping import Array, Int
 
 from acoustic_jax.features.frontend import Features
 from acoustic_jax.features.spectral import SILENCE_DB
-from acoustic_jax.models.layers import Dense, Standardize, dilated_layers, frame_mask, zero_padding
+from acoustic_jax.models import options
+from acoustic_jax.models.layers import (
+    Dense,
+    Standardize,
+    dilated_layers,
+    frame_mask,
+    mean_over_frames,
+    zero_padding,
+)
 
 _INITIAL_LOGIT = -5.5  # About two vehicles in 480 frames, so that training starts near the data.
 
@@ -17,9 +25,9 @@ class RateCounter(nn.Module):
     """Takes log-mels in dB and a steered response; returns `rates` and their sum, `counts`."""
 
     num_outputs: int
-    width: int = 48
-    dilations: Sequence[int] = (1, 2, 4, 8, 16, 1)
-    dtype: str = "float32"
+    width: int = options.units(48, "The channels of each convolution.")
+    dilations: Sequence[int] = options.dilations((1, 2, 4, 8, 16, 1), "over time")
+    dtype: str = options.dtype()
 
     @nn.compact
     def __call__(
@@ -34,4 +42,4 @@ class RateCounter(nn.Module):
         logits = nn.Dense(self.num_outputs, kernel_init=nn.initializers.zeros, name="head")(x)
         audible = mask & (levels.max(-1) > SILENCE_DB)
         rates = zero_padding(nn.softplus(logits + _INITIAL_LOGIT), audible)
-        return {"rates": rates, "counts": rates.sum(1)}
+        return {"rates": rates, "counts": rates.sum(1), "embedding": mean_over_frames(x, mask)}

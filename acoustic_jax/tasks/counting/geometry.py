@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from acoustic_jax.config import as_config
 from acoustic_jax.data.corpora.site import MICROPHONES
 from acoustic_jax.errors import UserError
 from acoustic_jax.features.coherence import road_pairs
@@ -37,7 +36,7 @@ def leaves_array_open(config: ConfigDict) -> bool:
 
 
 def read_positions(meta: Meta) -> tuple[Any, ...]:
-    """As `Frontend.positions`."""
+    """Returns the microphones of a meta.json, in the form of `Frontend.positions`."""
     points = turned(meta.microphones(), meta.number("yaw", 0.0))
     return tuple(point if any(point[1:]) else point[0] for point in points)
 
@@ -65,17 +64,21 @@ def _positions(root: Path, paths: Sequence[Path]) -> tuple[Any, ...]:
     return tuple(np.linspace(MICROPHONES[0], MICROPHONES[-1], usual).tolist())
 
 
-def with_array(config: ConfigDict, paths: Sequence[Path] = ()) -> ConfigDict:
-    """A copy with the microphones in the root's meta.json, or else as many as `paths` have."""
-    config = as_config(config)
-    if leaves_array_open(config):
-        positions = _positions(Path(config.data.root), paths)
-        if "coherence" not in config.features.names:
-            positions = tuple(np.ravel(point)[0].item() for point in positions)
-        config.features.positions = positions
-        if config.features.channels == len(MICROPHONES):
-            config.features.channels = len(positions)
-    return config
+def decide_array(config: ConfigDict, paths: Sequence[Path] = ()) -> dict[str, Any]:
+    """Returns the config keys for the array in the root's meta.json, if the config leaves it open.
+
+    Without such a file, the array has as many microphones as the files in `paths` have channels.
+    """
+    if not leaves_array_open(config):
+        return {}
+    positions = _positions(Path(config.data.root), paths)
+    if "coherence" not in config.features.names:
+        positions = tuple(np.ravel(point)[0].item() for point in positions)
+    channels = config.features.channels
+    return {
+        "features.positions": positions,
+        "features.channels": len(positions) if channels == len(MICROPHONES) else channels,
+    }
 
 
 def fit_array(frontend: Frontend, meta: Meta) -> Frontend:
@@ -99,7 +102,7 @@ def fit_array(frontend: Frontend, meta: Meta) -> Frontend:
 
 
 def read_road(meta: Meta) -> Road | None:
-    """None unless the distance to the road or to its lanes is given."""
+    """Returns the lanes of a meta.json, or None if it gives no distance to them."""
     if not meta.places_lanes():
         return None
     height, (distances, directions) = meta.number("array_height", _USUAL_HEIGHT), meta.lanes()

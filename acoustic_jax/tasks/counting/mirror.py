@@ -2,19 +2,18 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from acoustic_jax.data.corpora.site import LABELS
-from acoustic_jax.data.corpus import Clip
-from acoustic_jax.inference.predictor import Predictor
+from acoustic_jax.data.source import Split
+from acoustic_jax.inference.ensemble import Ensemble
+from acoustic_jax.runs.trained import load_trained
 
 log = logging.getLogger(__name__)
 
-_CLIPS = 48
+_CLIPS = 48  # Those whose left and right counts differ most.
 _SIGNIFICANCE = 0.05
 _LEFT_MINUS_RIGHT = np.array([1 if label.endswith("left") else -1 for label in LABELS])
 _REMEDIES = {
@@ -24,29 +23,31 @@ _REMEDIES = {
 }
 
 
-def find_mirror(config: ConfigDict, clips: Sequence[Clip]) -> str:
-    """The `data.mirror` under which the weights of `init_from` agree with these training clips."""
-    from scipy.stats import pearsonr  # A second to import.
+def find_mirror(config: ConfigDict, train: Split) -> str:
+    """Returns the `data.mirror` under which the weights of `init_from` agree with these clips."""
+    from scipy.stats import pearsonr  # It takes a second to import.
 
-    source, root = config.init_from, Path(config.data.root)
-    predictor = Predictor(source)
-    frontend = predictor.system.frontend
-    if frontend.positions and "positions" in config.features:  # Steering fits any array.
+    source = config.init_from
+    pretrained = load_trained(source)
+    system, frontend = pretrained.system, pretrained.system.frontend
+    if frontend.positions and config.features.positions:  # Steering fits any array.
         array = {key: config.features[key] for key in ("positions", "channels")}
         frontend = dataclasses.replace(frontend, **array)
-        predictor.system = dataclasses.replace(predictor.system, frontend=frontend)
-    if predictor.classes != LABELS:
+    own = config.features.sample_rate, config.features.channels
+    if system.task.classes != LABELS or (frontend.sample_rate, frontend.channels) != own:
         return "no"
-    clips = sorted(clips, key=lambda clip: -abs(_LEFT_MINUS_RIGHT @ clip.target))[:_CLIPS]
-    true = np.array([clip.target for clip in clips]) @ _LEFT_MINUS_RIGHT
-    names = [clip.name for clip in clips]
-    lengths, read = predictor.open([root / name for name in names])
+    differences = train.targets @ _LEFT_MINUS_RIGHT
+    clips = np.argsort(-abs(differences), stable=True)[:_CLIPS].tolist()
+    true, lengths = differences[clips], [train.lengths[index] for index in clips]
 
     def balance(reverse: bool) -> np.ndarray:
+        """Each clip's predicted left count less its right count."""
         turned = dataclasses.replace(frontend, reverse_channels=reverse)
-        predictor.system = dataclasses.replace(predictor.system, frontend=turned)
-        scores = [prediction.scores for prediction in predictor.decode(names, lengths, read)]
-        return np.nan_to_num(scores) @ _LEFT_MINUS_RIGHT
+        model = Ensemble(
+            (pretrained._replace(system=dataclasses.replace(system, frontend=turned)),)
+        )
+        found = model.decode([""] * len(clips), lengths, lambda k, a, b: train.read(clips[k], a, b))
+        return np.nan_to_num([prediction.scores for prediction in found]) @ _LEFT_MINUS_RIGHT
 
     def agreement(predicted: np.ndarray) -> tuple[float, float]:
         if len(true) < 3 or not np.ptp(true) or not np.ptp(predicted):

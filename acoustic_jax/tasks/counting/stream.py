@@ -1,23 +1,33 @@
-"""Training clips that are simulated when they are read, with no files between."""
+"""The data source `simulated`: a site's traffic, rendered as it is read, with no files between."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
+from acoustic_jax.config import with_values
 from acoustic_jax.data.batch import Record, timed_events
-from acoustic_jax.data.corpora.site import LABELS, SAMPLE_RATE
-from acoustic_jax.errors import UserError
+from acoustic_jax.data.corpora.site import LABELS, SAMPLE_RATE, has_index
+from acoustic_jax.data.source import Data, Source, Split, Survey
+from acoustic_jax.errors import UserError, choose
+from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.io.files import digest
+from acoustic_jax.runs.workdir import Run
 from acoustic_jax.simulation import recordings
 from acoustic_jax.simulation.rendering import Simulator, Sound, mix
 from acoustic_jax.simulation.site import Site
 from acoustic_jax.simulation.traffic import Vehicle, count, draw_traffic, draw_vehicle
+from acoustic_jax.sources.held_out import recorded_split
+from acoustic_jax.system import check_system, make_frontend
+from acoustic_jax.tasks.counting.geometry import decide_array
 
 _VALIDATION = -1  # The epoch that holds the validation clips.
-_TRAFFIC, _SOUND, _POOL = range(3)
+_TRAFFIC, _SOUND, _POOL = range(3)  # Independent streams of random numbers.
+_HELD_OUT_ONE_IN = 10  # Of the recorded pass-bys, the last tenth is kept for validation.
 
 
 class Stream:
@@ -25,8 +35,6 @@ class Stream:
 
     The validation clips are the same for every seed, and share no vehicle with a training clip.
     """
-
-    classes = LABELS
 
     def __init__(self, config: ConfigDict) -> None:
         root, self.settings, self.seed = Path(config.data.root), config.data.simulation, config.seed
@@ -91,7 +99,48 @@ class Stream:
         self, rng: np.random.Generator, epoch: int, vehicle: Vehicle
     ) -> tuple[float, Sound]:
         files = self.files[vehicle.label]
-        held_out = max(1, len(files) // 10)
+        held_out = max(1, len(files) // _HELD_OUT_ONE_IN)
         files = files[-held_out:] if epoch == _VALIDATION else files[:-held_out]
         shift, sound = self._recorded(files[rng.integers(len(files))])
         return vehicle.time + shift, sound
+
+
+class Simulated(Source):
+    """Simulates new traffic for every epoch, at the site that the root's meta.json describes."""
+
+    def survey(self, config: ConfigDict, trained: Collection[str]) -> Survey:
+        decisions = decide_array(config)
+        check_system(with_values(config, decisions), LABELS)
+        return Survey(decisions | ({"data.mirror": "no"} if config.data.mirror == "auto" else {}))
+
+    def load(self, config: ConfigDict, details: Any, mesh: Mesh) -> Data:
+        stream, frontend = Stream(config), make_frontend(config)
+        repeats = config.data.simulation.repeats
+        caches = self.cache_features and repeats > 1
+
+        def cached(record: Record) -> Record:
+            read = functools.cache(lambda: frontend.of_clip(record.read()[0], record.length))
+            return record._replace(read=read) if caches else record
+
+        drawn = functools.lru_cache(2)(lambda number: list(map(cached, stream.epoch(number))))
+        return Data(
+            *(LABELS, drawn(0), list(map(cached, stream.val)), caches, stream.digest),
+            epoch=lambda number: drawn(number // repeats),
+            description=f"{len(drawn(0))} simulated clips an epoch",
+        )
+
+    def describe(self, config: ConfigDict) -> str:
+        site = Stream(with_values(config, self.survey(config, ()).decisions)).simulator.site
+        return f"{self.root}: no faults; it simulates {site}."
+
+    def split(
+        self, runs: Sequence[Run], name: str | None, frontend: Frontend, channels: Sequence[int]
+    ) -> Split:
+        """Returns the site's labelled recordings if it has any, and else the simulated clips."""
+        if has_index(Path(self.root)):
+            return recorded_split(runs, Path(self.root), name, frontend, channels)
+        choose({"val": None}, name or "val", "the split of a site without labels")
+        return self.validation(runs[0], frontend)
+
+    def validation(self, run: Run, frontend: Frontend) -> Split:
+        return Split.of_records("simulated val", Stream(run.settings).val)

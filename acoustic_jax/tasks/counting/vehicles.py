@@ -6,33 +6,21 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from acoustic_jax.data.corpora.site import LABELS, MAX_COUNT
 from acoustic_jax.io.events import Event
+from acoustic_jax.tasks.decoding import Count
 
 COVERAGE = 0.9
-NORMAL_DEVIATIONS = 1.645  # Hold that share of a normal distribution.
+NORMAL_DEVIATIONS = 1.645  # The deviations that hold that share of a normal distribution.
 _REACH = 0.75  # s. The chance of one vehicle lies within this of its peak.
 _PEAK_WIDTH = 0.2  # s, the deviation of the smoothing under which peaks are found.
 _LIKELY = 0.5  # The chance from which a vehicle is listed.
-_LEAST_VARIANCE, _UNHEARD_SHARE = 0.05, 0.01  # For vehicles of which the model has no inkling.
+_LEAST_VARIANCE, _UNHEARD_SHARE = 0.05, 0.01  # Variance for vehicles that the model misses.
 # Errors at one site have common causes, and do not average out: this share of a direction's count.
 _SITE_ERROR = 0.05
 _BUSY_HEADWAY = 4.0  # s. Where the sound tells nothing, an interval allows a vehicle this often.
-
-
-class Count(NamedTuple):
-    """From `start` to `end` in s: each label's expected count, and an interval that holds it.
-
-    Where nothing could be counted, `expected` is NaN.
-    """
-
-    start: float
-    end: float
-    expected: Float[np.ndarray, " labels"]
-    low: Int[np.ndarray, " labels"]
-    high: Int[np.ndarray, " labels"]
 
 
 def count_variance(expected: Any, variance: Any) -> Any:
@@ -66,7 +54,7 @@ class Track(NamedTuple):
         return expected.astype(np.float32), np.sqrt(count_variance(expected, variance) + shared**2)
 
     def between(self, start: float, end: float, deviations: float) -> Count:
-        """Of the frames that end in this stretch."""
+        """Counts the frames that end in this stretch, with intervals of this many deviations."""
         frames = slice(*self.edges[1:].searchsorted([start, end], "right"))
         expected, spread = self.moments(frames)
         low, high = np.rint(expected + [[-deviations], [deviations]] * spread).clip(0).astype(int)
@@ -77,7 +65,7 @@ class Track(NamedTuple):
         return Count(start, end, expected, low * ~doubtful.any(), high + unknown)
 
     def minutes(self, deviations: float) -> tuple[Count, ...]:
-        """The last may be shorter, or up to a second longer."""
+        """Counts each minute. The last one may be shorter, or up to a second longer."""
         end = float(self.edges[-1])
         cuts = [0.0, *np.arange(60, end - 1, 60.0).tolist(), end]
         return tuple(self.between(*span, deviations) for span in itertools.pairwise(cuts))

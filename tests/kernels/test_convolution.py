@@ -43,7 +43,8 @@ def test_values_and_gradients_equal_plain_operations(monkeypatch, form, size, ba
 
     def run(layer):
         def total(x, weights):
-            outputs = layer(x, frames, weights)
+            with convolution.fast_gradients(True):
+                outputs = layer(x, frames, weights)
             return sum(jnp.sin(output).sum() for output in outputs), outputs
 
         return jax.jit(jax.grad(total, (0, 1), has_aux=True))(x, weights)

@@ -30,7 +30,7 @@ def test_files_and_arrays_score_the_same(site, counting_run, tmp_path):
 
 
 def test_a_counter_without_times_sums_a_long_recordings_windows(run, tmp_path):
-    workdir = Path(__file__).parent / "workdirs/format1"
+    workdir = Path(__file__).parents[1] / "workdirs/format1"
     predictor, paths = acoustic_jax.load(workdir), sorted((workdir / "site/train").iterdir())
     joined = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in paths])
     soundfile.write(long := tmp_path / "long.flac", joined, 16_000)

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 import acoustic_jax
-from acoustic_jax.config import load_config, resolve
+from acoustic_jax.config import load_config, resolve, with_values
 from acoustic_jax.errors import UserError
 from acoustic_jax.sources.checks import check_dataset
 from experiments.kills import start
@@ -135,11 +135,11 @@ def test_the_array_comes_from_the_site(site, counting_run, tmp_path):
     root = shutil.copytree(site, tmp_path / "site")
     for path in root.rglob("*.flac"):
         soundfile.write(path, soundfile.read(path)[0][:, 1:3], 16_000)
-    assert check("counting_default:scratch", root).config.features.positions == (0.12, -0.12)
+    assert check("counting_default:scratch", root).decisions["features.positions"] == (0.12, -0.12)
     meta = (root / "meta.json").read_text()
     listed = '"microphones": [[0.04, 0, 0], [-0.04, 0, 0]], "array-height"'
     (root / "meta.json").write_text(meta.replace('"array-height"', listed))
-    features = check("counting_default:scratch", root).config.features
+    features = with_values({}, check("counting_default:scratch", root).decisions).features
     assert (features.channels, features.positions) == (2, (0.04, -0.04))
     with pytest.raises(UserError, match=r"has 2 channel.* takes 4"):
         check("counting_baseline", root)

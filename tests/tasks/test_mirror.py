@@ -85,7 +85,7 @@ def test_the_choice_is_found_said_stored_and_used(
     monkeypatch.setattr(logging.getLogger("acoustic_jax"), "propagate", True)
     caplog.set_level("INFO", "acoustic_jax")
     predictor = fine_tune(source, make_site(tmp_path / "site", 1, 20, **site))
-    assert said in caplog.text and predictor.run.config.data.mirror == mirror
+    assert said in caplog.text and predictor.run.settings.data.mirror == mirror
     plain = make_site(tmp_path / "plain", 1, 1, balanced="balanced" in site)
     expected = acoustic_jax.load(source)(plain / "train/0.flac")
     order = [1, 0, 3, 2] if mirror == "labels" else slice(None)
@@ -94,7 +94,7 @@ def test_the_choice_is_found_said_stored_and_used(
 
     caplog.clear()
     resumed = fine_tune(source, tmp_path / "site", **{"train.epochs": 2})
-    assert "mirrored" not in caplog.text and resumed.run.config.data.mirror == mirror
+    assert "mirrored" not in caplog.text and resumed.run.settings.data.mirror == mirror
 
 
 def test_a_reversed_run_is_a_source_like_any_other(source, tmp_path):
@@ -102,6 +102,6 @@ def test_a_reversed_run_is_a_source_like_any_other(source, tmp_path):
     (tmp_path / "rates.py").write_text(RATES)
     for name, order, mirror in ("b", -1, "channels"), ("c", 1, "no"):
         predictor = fine_tune(tmp_path / "a_run", make_site(tmp_path / name, 2, 20, order))
-        assert predictor.run.config.data.mirror == mirror
+        assert predictor.run.settings.data.mirror == mirror
     with pytest.raises(UserError, match="channels in reverse"):
         export_state_dict(tmp_path / "a_run", tmp_path / "weights.pt")

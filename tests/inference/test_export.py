@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import acoustic_jax
-from acoustic_jax.cli.weights import write_workdir
 from acoustic_jax.config import load_config
 from acoustic_jax.inference.export import export
+from acoustic_jax.runs.trained import write_workdir
 from tests.helpers import QUICK, TINY_CRNN, make_system, random_variables
 
 ALONE = """

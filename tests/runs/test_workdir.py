@@ -9,13 +9,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 import acoustic_jax
-from acoustic_jax.config import as_config, load_config, resolve
+from acoustic_jax.config import load_config, resolve, with_values
 from acoustic_jax.errors import UserError
+from acoustic_jax.runs.migrations import FORMAT_VERSION
 from acoustic_jax.runs.store import check_same_config
-from acoustic_jax.runs.workdir import FORMAT_VERSION, Run, read_metrics, read_run, write_run
+from acoustic_jax.runs.workdir import Run, read_metrics, read_run, write_run
 from acoustic_jax.training.loop import train_and_evaluate
 
-FORMAT_1 = Path(__file__).parent / "workdirs/format1"
+FORMAT_1 = Path(__file__).parents[1] / "workdirs/format1"
 
 
 def test_format_1_predicts_the_same():
@@ -25,7 +26,7 @@ def test_format_1_predicts_the_same():
 
 def test_format_1_resumes_with_a_config_of_its_time(tmp_path):
     workdir = shutil.copytree(FORMAT_1, tmp_path / "run")
-    config = as_config(json.loads((workdir / "run.json").read_text())["config"])
+    config = with_values(json.loads((workdir / "run.json").read_text())["config"], {})
     config.data.root, config.train.epochs = str(workdir / "site"), 2
     train_and_evaluate(config, workdir)
     assert read_metrics(workdir)[:-1] == read_metrics(FORMAT_1)
@@ -52,7 +53,7 @@ def test_a_moved_run_predicts_the_same_without_its_data(tmp_path, name, scores, 
     assert found.events == events
 
 
-@pytest.mark.parametrize("name", ["format2", "format3", "format4"])
+@pytest.mark.parametrize("name", ["format2", "format3", "format4", "format5"])
 def test_a_run_resumes_with_its_stored_config(run, tmp_path, name):
     workdir = shutil.copytree(FORMAT_1.with_name(name), tmp_path / "run")
     run("train", "--workdir", workdir, "--config", workdir / "run.json", "--config.train.epochs=2")

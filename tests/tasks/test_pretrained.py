@@ -213,7 +213,7 @@ def test_it_fine_tunes_from_counts_or_times_and_finds_a_mirror(road, tmp_path):
     for name in "times", "counts":
         tuned, history = acoustic_jax.load(tmp_path / name), read_metrics(tmp_path / name)
         assert ("train/time" in history[0]) == (name == "times")
-        assert tuned.run.config.data.mirror == "channels" and history[0]["train/mse"] < 0.2
+        assert tuned.run.settings.data.mirror == "channels" and history[0]["train/mse"] < 0.2
         assert_allclose(tuned(road[3::-1]), COUNTS, atol=0.8)
 
     write_table(root / "vehicles.csv", [*times, ("0.wav", 900, "cv_left")])

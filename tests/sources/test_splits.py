@@ -8,10 +8,12 @@ import pytest
 import soundfile
 
 import acoustic_jax
-from acoustic_jax.config import load_config, resolve
+from acoustic_jax.config import load_config, read_corpus, resolve
 from acoustic_jax.data import builders
 from acoustic_jax.data.labels import class_faults
 from acoustic_jax.errors import UserError
+from acoustic_jax.features.frontend import Frontend
+from acoustic_jax.inference.evaluation import load_split
 from acoustic_jax.report.page import render
 from acoustic_jax.sources.checks import check_dataset
 from tests import helpers
@@ -141,7 +143,7 @@ def test_a_training_clip_is_known_in_any_folder(counting_run, site, tmp_path, ol
         del record["train_sounds"]
         (workdir / "run.json").write_text(json.dumps(record))
     predictor = acoustic_jax.load(workdir)
-    assert len(predictor.split("val", root).clips) == 5
+    assert len(load_split(predictor, "val", root)[1].clips) == 5
     shutil.move(root / "train/00003.flac", root / "val/00001.flac")
     with pytest.raises(UserError, match=r"was trained on: val/00001\.flac"):
         predictor.evaluate("val", root)
@@ -166,14 +168,14 @@ def test_a_gain_in_db_needs_features_in_db(tones, features):
 
 
 def test_editing_a_feature_rebuilds_the_cache(tmp_path, monkeypatch, tones):
-    corpus = acoustic_jax.tasks.read_corpus("scene", tones)
+    corpus = read_corpus({"task": "scene"}, tones)
     package = tmp_path / "package"
     shutil.copytree(acoustic_jax.__path__[0], package, ignore=shutil.ignore_patterns("pretrained"))
     monkeypatch.setattr(builders, "__file__", str(package / "data/builders.py"))
-    before = builders.version_of(corpus)
+    before = builders.version_of(corpus, Frontend())
     with (package / "features/spectral.py").open("a") as file:
         file.write("decibels = abs\n")
-    assert builders.version_of(corpus) != before
+    assert builders.version_of(corpus, Frontend()) != before
 
 
 @pytest.mark.parametrize("command", ["check", "train"])
