@@ -138,7 +138,9 @@ def make_importable(names: Iterable[str], folder: str, workdir: Path | None = No
     def is_inside(path: str) -> bool:
         return workdir is not None and Path(path).resolve().is_relative_to(workdir.resolve())
 
-    if folder and not is_inside(folder) and sys.path[:1] != [folder]:
+    # With an `__init__`, the run could be imported from its parent folder in a library's name.
+    is_package = workdir is not None and any(workdir.glob("__init__.*"))
+    if folder and not (is_inside(folder) or is_package) and sys.path[:1] != [folder]:
         sys.path.insert(0, folder)
     importlib.invalidate_caches()
     for name in names:

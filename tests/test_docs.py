@@ -36,7 +36,7 @@ def folder(tmp_path, monkeypatch, site, tones):
 def test_a_new_model(run, folder):
     (code,) = blocks("docs/extending.md", "python")
     Path("pooled.py").write_text(code)
-    train, evaluate = commands("docs/extending.md")
+    _, train, evaluate = commands("docs/extending.md")
     run(*train)
     assert "accuracy: 1.0000" in run(*evaluate) and len(code.splitlines()) < 40
 
@@ -44,7 +44,7 @@ def test_a_new_model(run, folder):
 def test_using_a_counter(run, folder, counting_run, capsys):
     Path("runs").mkdir()
     Path("runs/a").symlink_to(counting_run)
-    for words in *commands("docs/counting.md")[:2], commands("docs/sharing.md")[-1]:
+    for words in *commands("docs/counting.md")[:2], *commands("docs/sharing.md")[-2:]:
         run(*words)
     for code in blocks("docs/sharing.md", "python"):
         exec(code, {})

@@ -157,6 +157,7 @@ def test_a_source_an_optimiser_and_a_decoding_whose_code_is_never_run_from_the_r
         (workdir, "own", []),
         (workdir / "inner", "own", []),
         (workdir.parent, "run.own", []),
+        ("", "run.own", [str(workdir.parent)]),
         ("", "own", [str(workdir)]),  # As under `python -m` in the workdir.
     ]:
         record["config"]["code_dir"] = str(folder)

@@ -88,7 +88,7 @@ def test_config_flags_would_break_documented_overrides(key, text):
     config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
     with contextlib.suppress(flags.Error):
         values(argv)
-    assert values.config[key] != load_config("counting_baseline", {key: text})[key]
+    assert config[key] != load_config("counting_baseline", {key: text})[key]
 
 
 def test_orbaxs_manager_would_list_a_checkpoint_that_a_kill_left_half_deleted(

@@ -5,12 +5,12 @@ Orbax's `CheckpointManager` deletes in place, and would then list a half-deleted
 """
 
 import threading
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from etils import epath
 from orbax import checkpoint as ocp
 
 from acoustic_jax.errors import UserError, named_failure
@@ -47,16 +47,11 @@ class Pause(NamedTuple):
     totals: dict[str, float]
 
 
-def _checkpointer(names: Iterable[str] = ()) -> ocp.Checkpointer:
-    """Handles trees of these names from this process alone; by default Orbax waits for all."""
+def _alone() -> dict[str, Any]:
+    """Orbax's options for working from this process alone; by default it waits for all."""
     own = jax.process_index()
     options = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
-    alone: Any = {"multiprocessing_options": options}
-    handlers: Any = {name: ocp.PyTreeCheckpointHandler(**alone) for name in names}
-    composite = ocp.CompositeCheckpointHandler(
-        composite_options=ocp.CompositeOptions(**alone), **handlers
-    )
-    return ocp.Checkpointer(composite, **alone)
+    return {"multiprocessing_options": options}
 
 
 def _folder(workdir: Path, point: Checkpoint | Pause) -> Path:
@@ -69,8 +64,7 @@ def _list(workdir: Path, kind: Any, prefix: str) -> list[Any]:
     for path in (workdir / CHECKPOINTS).glob(f"{prefix}*"):
         if (step := path.name.removeprefix(prefix)).isdigit():
             try:
-                with _ONE_AT_A_TIME:
-                    notes: Any = _checkpointer().metadata(path.resolve()).custom_metadata
+                notes: Any = ocp.metadata.get_step_metadata(path).custom_metadata
                 found.append(kind(int(step), **notes))
             except (OSError, KeyError, TypeError, ValueError) as error:
                 if path.exists():  # Or else a live run has just replaced it.
@@ -104,7 +98,12 @@ def save(workdir: Path, point: Checkpoint | Pause, variables: Variables, opt_sta
         return
     trees = {k: ocp.args.PyTreeSave(jax.tree.map(np.asarray, x)) for k, x in items.items() if x}
     with named_failure(f"{path}: cannot be saved"), _ONE_AT_A_TIME, atomic(path) as scratch:
-        _checkpointer(trees).save(scratch, args=ocp.args.Composite(**trees), custom_metadata=notes)
+        handlers: Any = {name: ocp.PyTreeCheckpointHandler(**_alone()) for name in trees}
+        options = ocp.CompositeOptions(**_alone())
+        handler = ocp.CompositeCheckpointHandler(composite_options=options, **handlers)
+        ocp.Checkpointer(handler, **_alone()).save(
+            scratch, args=ocp.args.Composite(**trees), custom_metadata=notes
+        )
 
 
 def prune(workdir: Path, saved: list[Checkpoint], last: Checkpoint | Pause) -> None:
@@ -118,8 +117,8 @@ def prune(workdir: Path, saved: list[Checkpoint], last: Checkpoint | Pause) -> N
 def _restore(path: Path, like: dict[str, Any]) -> dict[str, Any]:
     like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
     with named_failure(f"{path}: the checkpoint cannot be read"), _ONE_AT_A_TIME:
-        trees = {name: ocp.args.PyTreeRestore(tree) for name, tree in like.items()}
-        items = dict(_checkpointer(like).restore(path.resolve(), args=ocp.args.Composite(**trees)))
+        handler, folder = ocp.PyTreeCheckpointHandler(**_alone()), epath.Path(path.resolve())
+        items = {name: handler.restore(folder / name, item=tree) for name, tree in like.items()}
         if jax.tree.map(np.shape, items) != jax.tree.map(np.shape, like):
             raise ValueError("its shapes are not those of the config in run.json")
         return items

@@ -67,7 +67,7 @@ class Run:
 
 
 def _shipped(name: str) -> Path:
-    runs = Path(__file__).with_name("pretrained").glob(f"*/{RUN_FILE}")
+    runs = (Path(__file__).parents[1] / "pretrained").glob(f"*/{RUN_FILE}")
     return choose({PRETRAINED + run.parent.name: run.parent for run in runs}, name, "the workdir")
 
 

@@ -86,6 +86,12 @@ SCALES = {
         },
     ),
 }
+SCALES["short"] = Scale(
+    SCALES["cpu"].note.replace("20 s", "5 s"),
+    5,
+    {"train": 960, "val": 120, "test": 320},
+    {**SCALES["cpu"].overrides, "all": {**SCALES["cpu"].overrides["all"], "train.epochs": 10}},
+)
 
 
 class Cell(NamedTuple):

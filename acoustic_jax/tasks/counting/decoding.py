@@ -17,7 +17,7 @@ _LEAST_SILENCE = 1.0  # s. Less is not worth a note.
 
 
 def _track(windows: Sequence[Window]) -> Track:
-    _, frames, edges, inspections = zip(*windows, strict=True)
+    _, frames, edges, inspections, _ = zip(*windows, strict=True)
     rates, variances = np.moveaxis(np.concatenate(frames), -1, 0)[:2]
     flags = [np.broadcast_arrays(x.silent, bool(x.doubt), bool(x.fault)) for x in inspections if x]
     times = np.concatenate([edges[0][:1], *(x[1:] for x in edges)])
