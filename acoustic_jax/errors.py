@@ -27,6 +27,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def exit_status(error: BaseException) -> int:
+    """Returns the process's exit status for an error: 1, or 128 plus a signal's number."""
     if isinstance(error, KeyboardInterrupt):
         return 128 + (error.args[0] if isinstance(error, Interrupted) else signal.SIGINT)
     return 1

@@ -24,10 +24,12 @@ def own_devices(mesh: Mesh) -> range:
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
+    """The sharding under which every device has the whole array."""
     return NamedSharding(mesh, PartitionSpec())
 
 
 def by_batch(mesh: Mesh) -> NamedSharding:
+    """The sharding that splits an array's first axis over the devices."""
     return NamedSharding(mesh, PartitionSpec(AXIS))
 
 

@@ -21,6 +21,7 @@ PUBLIC = {
     "acoustic_jax.config": "load_config expand",
     "acoustic_jax.training.loop": "train_and_evaluate",
     "acoustic_jax.features": "stft log_mel log_power pcen gcc_phat phase_diff steered_response",
+    "acoustic_jax.features.framing": "Framing",
     "acoustic_jax.losses": "rank matching_loss masked_mean Loss",
     "acoustic_jax.system": "System",
     "acoustic_jax.components": "option",

@@ -26,6 +26,7 @@ SHORTER = {"train.epochs": 2, "train.min_clips": 96, "data.mirror": "no", "data.
 def run_demo(
     workdir: Path, minutes: Mapping[str, int] = MINUTES, keys: Mapping[str, Any] = SHORTER
 ) -> None:
+    """Runs the demo on a site with these `minutes` in each split, and these config `keys`."""
     root = workdir / "site"
     if not root.exists():
         if (workdir / RUN_FILE).exists():

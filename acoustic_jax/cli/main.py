@@ -94,6 +94,7 @@ class _Once(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Returns the parser of every command's arguments, except the config's overrides."""
     parser = argparse.ArgumentParser(
         prog="acoustic-jax",
         description="Count vehicles, and classify scenes and events, from weakly labelled sound.",
@@ -309,4 +310,5 @@ def _dispatch(argv: Sequence[str]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line, and returns its exit status."""
     return run_command("acoustic-jax", lambda: _dispatch(sys.argv[1:] if argv is None else argv))

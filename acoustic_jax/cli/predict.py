@@ -91,6 +91,7 @@ def _predict(
 
 
 def run_predict(arguments: Namespace) -> None:
+    """Predicts, writes every output that is asked for, and then raises for any bad files."""
     clips, paths = name_inputs(arguments.inputs), vars(arguments)
     outputs = {x: Output("predict", paths[x], x in _FOLDERS) for x in _FOLDERS + _FILES if paths[x]}
     check_outputs(list(outputs.values()), [*arguments.inputs, *clips.values()])

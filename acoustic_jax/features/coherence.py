@@ -26,7 +26,7 @@ MIN_CELL_WEIGHT = 0.3  # A cell that holds less than this much of a bin fades ou
 _MAX_TURN = math.radians(50)  # From the road, of the pairs that are used.
 # Cell i is at k = 0.05 i + 0.0026 i^2: narrow for small arrays, and reaching 6 wavelengths.
 _CELL_STEP, _CELL_GROWTH = 0.05, 0.0026
-_LOWEST, _HIGHEST = 90.0, 7000.0  # Hz. Wind rules below, and lossy codecs leave holes above.
+_LOWEST, _HIGHEST = 90.0, 7000.0  # Hz. Wind dominates below, and lossy codecs leave holes above.
 _EMPTY_BIN = 1e-8  # Of a frame's mean power. Weaker bins hold only the window's leakage.
 _PARALLEL = math.cos(math.radians(10))
 _MAX_MICROPHONES = 16
@@ -45,7 +45,7 @@ class Pair(NamedTuple):
 
 
 def road_pairs(microphones: Microphones) -> list[Pair]:
-    """The set of parallel pairs that lies best along the road."""
+    """Returns the set of parallel pairs of microphones that lies best along the road."""
     points = np.array(microphones, float).reshape(-1, 3)
     if not 2 <= len(points) <= _MAX_MICROPHONES:
         raise UserError(f"expected 2 to {_MAX_MICROPHONES} microphones, not {len(points)}")
@@ -82,7 +82,7 @@ def cell_wavelengths() -> Float[np.ndarray, " cells"]:
 
 
 def cell_weights(spacings: Any, hertz: np.ndarray) -> Any:
-    """Triangles, `[pairs, bins, cells]`, from NumPy or JAX `spacings` in m."""
+    """Returns each bin's weight in each cell, `[pairs, bins, cells]`, for `spacings` in m."""
     wavelengths = spacings[:, None] * (hertz / SPEED_OF_SOUND)
     root = (_CELL_STEP**2 + 4 * _CELL_GROWTH * wavelengths) ** 0.5
     place = (root - _CELL_STEP) / (2 * _CELL_GROWTH)

@@ -42,7 +42,7 @@ class Frontend:
     n_fft: int = option(1024, "The samples in a frame of the STFT.", 2, 2**16)
     hop: int = option(512, "The samples from one frame to the next.", 1, 2**16)
     padding: str = option(
-        "same", "Where the frames lie; see `stft`.", choices=("same", "center", "valid")
+        "same", "Where the frames lie; see `Framing`.", choices=("same", "center", "valid")
     )
     window: str = option("hann", "The periodic window.", choices=("hann", "hamming"))
     window_length: int = option(0, "If not 0, a shorter window in the middle of the frame.", 0)

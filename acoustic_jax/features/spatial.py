@@ -63,6 +63,7 @@ def gcc_phat_of(spectrum: Spectrum, n_lags: int) -> Float[Array, "pairs frames l
 
 
 def phase_diff_of(spectrum: Spectrum) -> Float[Array, "2*pairs frames bins"]:
+    """Returns `phase_diff` from a spectrum."""
     phases = pair_phases(spectrum)
     return jnp.stack([phases.real, phases.imag], 1).reshape(-1, *phases.shape[1:])
 

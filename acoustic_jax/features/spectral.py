@@ -25,6 +25,7 @@ def project(x: Array, matrix: np.ndarray) -> Array:
 
 
 def power_of(spectrum: Spectrum) -> Array:
+    """Returns |X|^2."""
     return jnp.square(spectrum.real) + jnp.square(spectrum.imag)
 
 
@@ -35,6 +36,7 @@ def inverse_magnitude(power: Array) -> Array:
 
 
 def decibels(x: Array) -> Array:
+    """Returns a power in dB, with a floor of -100."""
     return 10 * jnp.log10(jnp.maximum(x, FLOOR))
 
 
@@ -69,6 +71,7 @@ def mel_filters(
 
 
 def log_power_of(spectrum: Spectrum) -> Array:
+    """Returns `log_power` from a spectrum."""
     return decibels(power_of(spectrum))
 
 

@@ -43,6 +43,13 @@ def _check_alike(members: Sequence[Trained], frames: bool) -> None:
         raise UserError(f"these runs cannot be averaged, as they differ in: {listing(differ)}")
 
 
+def _valid_frames(window: Any) -> np.ndarray:
+    """A window's frame scores, which are NaN if its microphone array was faulty."""
+    return (
+        window.frames * np.nan if window.inspection and window.inspection.fault else window.frames
+    )
+
+
 def _mean(*values: Any) -> Any:
     return values[0] if len(set(values)) == 1 else float(np.mean(values))
 
@@ -150,7 +157,7 @@ class Ensemble:
             windows: Any = list(found) if extras else found
             prediction = self.system.task.decoding.decode(names[index], windows)
             if "frames" in extras:
-                frames = np.concatenate([window.frames for window in windows])
+                frames = np.concatenate(list(map(_valid_frames, windows)))
                 edges = np.concatenate([[0], *(window.edges[1:] for window in windows)])
                 scores = frames.reshape(*frames.shape[:2], -1)[..., 0].copy()
                 prediction = prediction._replace(frames=scores, edges=edges)

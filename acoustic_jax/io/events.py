@@ -34,6 +34,7 @@ def listed_name(path: str) -> str:
 
 
 def read_event(row: Row) -> Event:
+    """Returns a row's event, and reports a fault if its times are impossible."""
     onset, offset = row.number("onset"), row.number("offset")
     if onset < 0 or offset < onset or offset > MAX_HOURS * 3600:
         fault(

@@ -27,6 +27,7 @@ def digest(value: object) -> str:
 
 
 def is_pretrained(place: Place) -> bool:
+    """Whether this names a workdir that ships in the package."""
     return str(place).startswith(PRETRAINED)
 
 

@@ -18,6 +18,7 @@ BEAT_SECONDS = 5.0  # The heartbeat: how often the holder of a lock rewrites it.
 
 
 def is_remote(place: object) -> bool:
+    """Whether this names a place in a bucket."""
     return str(place).startswith("gs://")
 
 

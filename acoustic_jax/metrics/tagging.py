@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 
 def ratio(part: float, whole: float) -> float | None:
+    """Divides, and returns None where the result is undefined."""
     return float(part / whole) if whole else None
 
 

@@ -78,7 +78,7 @@ class Upsample(nn.Module):
 
 
 class FrameCNN(nn.Module):
-    """Returns `clip_logits` and, with the frame branch, `frame_logits` for every input frame."""
+    """FrameCNN. It returns `clip_logits` and, with the frame branch, `frame_logits`."""
 
     num_outputs: int
     filters: Sequence[int] = options.units((256, 512, 512), "The filters of each convolution.")

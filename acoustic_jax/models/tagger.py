@@ -52,7 +52,7 @@ def _view(x: Float[Array, "batch frames bands"], delay: int, move: int, size: in
 
 
 class Tagger(nn.Module):
-    """Takes log-mels in dB. Returns `frame_logits`, and `clip_logits` that are pooled from them."""
+    """A 2-D network on log-mels in dB, whose `clip_logits` are pooled from its `frame_logits`."""
 
     num_outputs: int
     filters: Sequence[int] = options.units((24, 48, 64, 96), "The filters of each 2-D convolution.")

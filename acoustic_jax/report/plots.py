@@ -22,6 +22,7 @@ Samples = Real[np.ndarray, "channels time"]
 
 
 def new_figure(width: float, height: float) -> Figure:
+    """Returns an empty figure of this size in inches."""
     return Figure(figsize=(width, height), layout="constrained")
 
 
@@ -46,6 +47,7 @@ def curves(histories: Mapping[str, Sequence[Mapping[str, Any]]], metrics: Sequen
 
 
 def confusion(matrix: np.ndarray, classes: Sequence[str]) -> Figure:
+    """Draws a confusion matrix, shaded by each cell's share of its true class."""
     side = min(11, 3 + 0.35 * len(classes))
     figure = new_figure(side, side)
     axes, shares = figure.subplots(), matrix / np.maximum(matrix.sum(1, keepdims=True), 1)

@@ -152,6 +152,8 @@ def _score_lists[T](
 
 
 def score_tagging(reference: Path, predictions: Path) -> dict[str, Any]:
+    """Scores each clip's tags. A clip without a row has nothing predicted."""
+
     def metrics(ours: list[list[str]], theirs: list[list[str]], classes: list[str]) -> Any:
         numbers = {canonical(label): number for number, label in enumerate(classes)}
         tags = np.zeros((2, len(theirs), len(classes)), bool)
@@ -166,6 +168,8 @@ def score_tagging(reference: Path, predictions: Path) -> dict[str, Any]:
 
 
 def score_detection(reference: Path, predictions: Path) -> dict[str, Any]:
+    """Scores timed events. A clip without a row has nothing predicted."""
+
     def metrics(ours: list[list[Event]], theirs: list[list[Event]], classes: list[str]) -> Any:
         return detection_metrics(as_timeline(ours, classes), as_timeline(theirs, classes), classes)
 

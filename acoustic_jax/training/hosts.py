@@ -27,6 +27,7 @@ _calls = itertools.count()
 
 
 def is_leader() -> bool:
+    """Whether this is the one process that writes to the workdir."""
     return jax.process_index() == 0
 
 

@@ -61,6 +61,13 @@ def test_a_long_recordings_frames_add_up_to_its_counts(counting_run, site, tmp_p
     assert np.diff(found.edges).min() > 0
 
 
+def test_a_faulty_array_has_no_frame_scores(counting_run, site, tmp_path):
+    samples, rate = soundfile.read(site / "val/00000.flac")
+    soundfile.write(tmp_path / "copies.wav", samples[:, [0] * 4], rate)
+    (found,) = acoustic_jax.load(counting_run).predict(tmp_path / "copies.wav", extras="frames")
+    assert found.faults and np.isnan(found.frames).all()
+
+
 def test_an_ensemble_of_different_models_averages_their_scores(run, scene_run, tones, tmp_path):
     first = acoustic_jax.load(scene_run)
     other = random_run(tmp_path / "mlp", "scene_mlp", first.classes)

@@ -43,6 +43,7 @@ def test_format_1_resumes_with_a_config_of_its_time(tmp_path):
             [0.35355920, 0.00508821, 0.38908818, 0.25476807],
             (pytest.approx((0.16213, 0.16213, "cv_left"), abs=1e-4),),
         ),
+        ("format5", [0.5033512, 0.5029057], ((0, 0.15, "a"), (0, 0.15, "b"))),
     ],
 )
 def test_a_moved_run_predicts_the_same_without_its_data(tmp_path, name, scores, events):

@@ -50,6 +50,7 @@ def read_vehicles(path: Path) -> dict[str, list[tuple[float, str]]]:
 
 
 def has_index(root: Path) -> bool:
+    """Whether a site has a `train.csv`, `val.csv` or `test.csv`."""
     return any((root / f"{split}.csv").exists() for split in SPLITS)
 
 
