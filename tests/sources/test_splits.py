@@ -141,7 +141,7 @@ def test_a_training_clip_is_known_in_any_folder(counting_run, site, tmp_path, ol
     if older:
         record = json.loads((workdir / "run.json").read_text())
         del record["train_sounds"]
-        (workdir / "run.json").write_text(json.dumps(record))
+        (workdir / "run.json").write_text(json.dumps(record | {"format_version": 3}))
     predictor = acoustic_jax.load(workdir)
     assert len(load_split(predictor, "val", root)[1].clips) == 5
     shutil.move(root / "train/00003.flac", root / "val/00001.flac")
