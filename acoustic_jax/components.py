@@ -13,7 +13,7 @@ import pkgutil
 import sys
 import types
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -125,7 +125,30 @@ def locate(key: str, name: str, shipped: Mapping[str, type | str], base: type) -
     return found
 
 
-def make_importable(names: Iterable[str], folder: str, workdir: Path | None = None) -> None:
+def _check_unambiguous(module: str, folder: str) -> None:
+    """Refuses a module in `folder` if Python would give another, which it has already imported."""
+    spec = PathFinder.find_spec(module, [folder]) if folder else None
+    loaded = getattr(sys.modules.get(module), "__file__", None)
+    if spec and spec.origin and loaded and Path(spec.origin).resolve() != Path(loaded).resolve():
+        raise UserError(f"{spec.origin}: another module of that name is in use, {loaded}")
+
+
+def _files_to_import(module: str) -> Iterator[str]:
+    """Yields where a module and its packages are, each one before Python has to import it."""
+    for name in itertools.accumulate(module.split("."), "{}.{}".format):
+        if name in sys.modules:
+            continue
+        try:
+            spec = importlib.util.find_spec(name)
+        except (ImportError, ValueError):
+            spec = None
+        if spec is None:  # `locate` reports it.
+            return
+        yield from [str(spec.origin)] if spec.has_location else ()
+        yield from spec.submodule_search_locations or ()
+
+
+def make_importable(names: Iterable[str], folder: str, workdir: Path | None = None) -> str:
     """Lets Python find the modules of a user's components, without running any of those.
 
     Args:
@@ -133,6 +156,9 @@ def make_importable(names: Iterable[str], folder: str, workdir: Path | None = No
       folder: is put first on the import path, unless it is empty.
       workdir: a run that is being opened. It may have come from anyone, so a module that would be
         imported from inside it is refused.
+
+    Returns:
+      The folder, or an empty string if it would have made the run's own files importable.
     """
 
     def is_inside(path: str) -> bool:
@@ -140,36 +166,17 @@ def make_importable(names: Iterable[str], folder: str, workdir: Path | None = No
 
     # With an `__init__`, the run could be imported from its parent folder in a library's name.
     is_package = workdir is not None and any(workdir.glob("__init__.*"))
-    if folder and not (is_inside(folder) or is_package) and sys.path[:1] != [folder]:
+    if is_package or (folder and is_inside(folder)):
+        folder = ""
+    if folder and sys.path[:1] != [folder]:
         sys.path.insert(0, folder)
     importlib.invalidate_caches()
     for name in names:
-        parts = name.partition(":")[0].split(".")
-        beside, loaded = (
-            folder and PathFinder.find_spec(parts[0], [folder]),
-            sys.modules.get(parts[0]),
-        )
-        file = getattr(loaded, "__file__", None)
-        if beside and beside.origin and file and not Path(beside.origin).samefile(file):
-            raise UserError(f"{name}: another module of that name is in use, {file}; rename one")
-        # Finding a submodule imports its package, so each package is checked first.
-        for module in itertools.accumulate(parts, "{}.{}".format) if workdir and all(parts) else ():
-            if module in sys.modules:
-                continue
-            try:
-                spec = importlib.util.find_spec(module)
-            except ImportError:  # `locate` reports it.
-                break
-            places = (
-                [
-                    spec.origin if spec.has_location else None,
-                    *(spec.submodule_search_locations or ()),
-                ]
-                if spec
-                else []
+        module = name.partition(":")[0]
+        _check_unambiguous(module.partition(".")[0], folder)
+        if workdir and any(map(is_inside, _files_to_import(module))):
+            raise UserError(
+                f"{workdir}: its config names {name}, which is inside the run, and code there is "
+                "never run. If you trust it, move it out and put its folder on PYTHONPATH"
             )
-            if any(map(is_inside, filter(None, places))):
-                raise UserError(
-                    f"{workdir}: its config names {name}, which is inside the run, and code there "
-                    "is never run. If you trust it, move it out and put its folder on PYTHONPATH"
-                )
+    return folder

@@ -1,5 +1,6 @@
 """Components of one's own: the scripts in `examples/`, and how a run finds their modules."""
 
+import copy
 import json
 import runpy
 import shutil
@@ -151,22 +152,29 @@ def test_a_source_an_optimiser_and_a_decoding_whose_code_is_never_run_from_the_r
     sys.path.remove(str(own.parent))
     record, mark = json.loads((workdir / "run.json").read_text()), workdir / "ran"
     (workdir / "inner").mkdir()
-    for name in "own.py", "__init__.py", "inner/own.py":
+    for name in "own.py", "inner/own.py":
         (workdir / name).write_text(f"open({str(mark)!r}, 'w')")
-    for folder, module, on_path in [
-        (workdir, "own", []),
-        (workdir / "inner", "own", []),
-        (workdir.parent, "run.own", []),
-        ("", "run.own", [str(workdir.parent)]),
-        ("", "own", [str(workdir)]),  # As under `python -m` in the workdir.
-    ]:
-        record["config"]["code_dir"] = str(folder)
-        record["config"]["decoding"]["name"] = f"{module}:Loudest"
-        (workdir / "run.json").write_text(json.dumps(record))
-        sys.path[:0] = on_path
+
+    def refused(folder, module, decided=False):
+        changed = copy.deepcopy(record)
+        changed["config"]["code_dir"] = str(folder)
+        changed["config"] |= {"decoding": {}, "optimizer": {}, "data": {"root": ""}}
+        if decided:
+            changed["decisions"]["decoding.name"] = f"{module}:Loudest"
+        else:
+            changed["config"]["decoding"]["name"] = f"{module}:Loudest"
+        (workdir / "run.json").write_text(json.dumps(changed))
         with pytest.raises(UserError, match=r"inside the run|cannot be imported"):
             acoustic_jax.load(workdir)
-        assert not mark.exists()
+        run("check", "--config", workdir / "run.json", status=1)
+        return not mark.exists()
+
+    assert refused(workdir, "own") and refused(workdir / "inner", "own")
+    assert refused(workdir.parent, "run.own")
+    (workdir / "__init__.py").write_text((workdir / "own.py").read_text())
+    assert refused(workdir.parent, "run.own")
+    sys.path.insert(0, str(workdir))  # As under `python -m` in the workdir.
+    assert refused("", "own") and refused("", "own", decided=True)
 
 
 @pytest.mark.parametrize(

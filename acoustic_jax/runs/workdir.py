@@ -108,11 +108,13 @@ def read_run(workdir: Path) -> Run:
         raise UserError(f"{workdir}: {cause}")
     try:
         record = json.loads(path.read_bytes())
-        stored = record.get("config", {})
-        make_importable(own_components(stored), stored.get("code_dir", ""), workdir)
+        stored, decisions = record.get("config", {}), record.get("decisions", {})
+        names = own_components(stored) + own_components(with_values(stored, decisions))
+        code_dir = make_importable(names, stored.get("code_dir", ""), workdir)
         record = migrations.migrate(record)
         root = record["config"]["data"]["root"]
-        config = with_values(record["config"], {"data.root": root and str(workdir / root)})
+        paths = {"data.root": root and str(workdir / root), "code_dir": code_dir}
+        config = with_values(record["config"], paths)
         sounds = record["train_sounds"]
         return Run(
             *(config, tuple(record["classes"]), record["clip_samples"], record["data_digest"]),

@@ -21,7 +21,9 @@ SCENES = make_system("scene_framecnn").frontend
 def prepare(corpus, frontend, store_features):
     form = frontend.sample_rate, frontend.channels
     files = {clip.name: open_audio(corpus.root / clip.name, *form) for clip in corpus.clips}
-    return builders.prepare(corpus, files, frontend, store_features, builders.version_of(corpus))
+    return builders.prepare(
+        corpus, files, frontend, store_features, builders.version_of(corpus, frontend)
+    )
 
 
 def test_records_hold_the_files_and_nothing_is_fetched(site, tmp_path, monkeypatch):
