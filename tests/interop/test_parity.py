@@ -17,7 +17,13 @@ from experiments.torch_reference.models import build_model
 from tests.test_losses import case
 
 
-@pytest.mark.parametrize("name", compare.CONFIGS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(x, marks=[pytest.mark.slow] * (x == "counting_baseline"))
+        for x in compare.CONFIGS
+    ],
+)
 def test_ten_steps_stay_together(name):
     """In float64, where no ReLU input is near enough to 0 to fall on either side."""
     config = compare.comparable_config(name)
