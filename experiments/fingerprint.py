@@ -27,7 +27,9 @@ from acoustic_jax.simulation.writing import write_site
 from acoustic_jax.training.loop import train_and_evaluate
 from experiments.learns import every_variant
 
-TOLERANCE = 1e-3  # Relative. Adam magnifies a change in rounding over the ten steps.
+# As a share of the run's largest loss, since a log-likelihood may pass through 0. Adam magnifies a
+# change in rounding over the ten steps.
+TOLERANCE = 1e-3
 _SHORT = {"train.epochs": 10, "train.min_clips": 0}
 _SIMULATION = {"clips": 4, "val_clips": 2, "seconds": 4.0, "pool": 2}
 
@@ -76,9 +78,13 @@ def main() -> None:
         train_and_evaluate(load_config(name, overrides | _SHORT), arguments.out / folder)
         if arguments.against:
             new, old = (_losses(out / folder) for out in (arguments.out, arguments.against))
-            changes[case] = np.abs(np.divide(new, old) - 1).max()
+            changes[case] = np.abs(np.subtract(new, old)).max() / np.abs(old).max()
     if changes:
-        print(tabulate(changes.items(), ["Config", "Largest relative change"], floatfmt=".1e"))
+        print(
+            tabulate(
+                changes.items(), ["Config", "Largest change, over the largest loss"], floatfmt=".1e"
+            )
+        )
     if changed := [case for case, change in changes.items() if not change <= TOLERANCE]:
         raise UserError(*(f"{case}: its losses have changed" for case in changed))
 
