@@ -118,7 +118,11 @@ def _restore(path: Path, like: dict[str, Any]) -> dict[str, Any]:
     like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
     with named_failure(f"{path}: the checkpoint cannot be read"), _ONE_AT_A_TIME:
         handler, folder = ocp.PyTreeCheckpointHandler(**_alone()), epath.Path(path.resolve())
-        items = {name: handler.restore(folder / name, item=tree) for name, tree in like.items()}
+        # Orbax would otherwise put a saved JAX array on the devices that it was trained on.
+        on_host = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
+        items = {
+            k: handler.restore(folder / k, item=like[k], restore_args=on_host[k]) for k in like
+        }
         if jax.tree.map(np.shape, items) != jax.tree.map(np.shape, like):
             raise ValueError("its shapes are not those of the config in run.json")
         return items

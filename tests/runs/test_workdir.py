@@ -19,6 +19,7 @@ from acoustic_jax.training.loop import train_and_evaluate
 FORMAT_1 = Path(__file__).parents[1] / "workdirs/format1"
 
 
+@pytest.mark.filterwarnings("error:Sharding info")  # It must not need the devices of its time.
 def test_format_1_predicts_the_same():
     counts = acoustic_jax.load(FORMAT_1)(FORMAT_1 / "site/train/0.flac")
     assert_allclose(counts, [0.00351175, 0.00943241, 0.02066152, 0.00943247], rtol=1e-4)
