@@ -19,6 +19,8 @@ Transform = Callable[[Spectrum], PyTree]
 
 # The windowed samples in one block on a CPU: few enough that it and its features stay in cache.
 _BLOCK_SAMPLES = 2**19
+# Those that an accelerator holds at once. A batch of 64 minutes at a hop of 160 would need 20 GB.
+_GROUP_SAMPLES = 2**27
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,10 +136,18 @@ def map_spectrum(
     def whole(clips: Array) -> PyTree:
         return jax.vmap(lambda clip: transform(_spectrum(as_float(clip), frames, framing)))(clips)
 
+    def grouped(clips: Array) -> PyTree:
+        most = max(1, _GROUP_SAMPLES // (math.prod(clips.shape[1:-1]) * frames * framing.n_fft))
+        if len(clips) <= most:
+            return whole(clips)
+        size = max(n for n in range(1, most + 1) if len(clips) % n == 0)
+        groups = lax.map(whole, clips.reshape(-1, size, *clips.shape[1:]))
+        return jax.tree.map(lambda x: lax.collapse(x, 0, 2), groups)
+
     @jax.custom_jvp
     def fastest(clips: Array) -> PyTree:
         blocked = functools.partial(_map_blocks, transform, framing, frames)
-        return lax.platform_dependent(clips, cpu=blocked, default=whole)
+        return lax.platform_dependent(clips, cpu=blocked, default=grouped)
 
     # Differentiating the loop would add a gradient of the whole signal's size for every block.
     fastest.defjvp(functools.partial(jax.jvp, whole))

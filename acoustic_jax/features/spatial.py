@@ -22,7 +22,7 @@ def _pair_phase(first: Spectrum, second: Spectrum) -> Spectrum:
     return jnp.where(cross == 0, 1, cross)  # Equations 3 and 4 leave a zero bin undefined.
 
 
-def _pairs(channels: Array) -> tuple[Array, Array]:
+def _pairs(channels: Array | np.ndarray) -> tuple[Array, Array]:
     if len(channels) < 2:
         raise UserError(f"pair features need at least 2 channels, not {len(channels)}")
     first, second = zip(*itertools.combinations(channels, 2), strict=True)
@@ -33,9 +33,13 @@ def _scaled(spectrum: Spectrum, scale: Array) -> Spectrum:
     return lax.complex(spectrum.real * scale, spectrum.imag * scale)
 
 
+def _unit(spectrum: Spectrum) -> Spectrum:
+    return _scaled(spectrum, inverse_magnitude(power_of(spectrum)))
+
+
 def pair_phases(spectrum: Spectrum) -> Complex[Array, "pairs frames bins"]:
     """`X_i conj(X_j)` at unit modulus. Each channel is normalised once, not once for each pair."""
-    return jax.vmap(_pair_phase)(*_pairs(_scaled(spectrum, inverse_magnitude(power_of(spectrum)))))
+    return jax.vmap(_pair_phase)(*_pairs(_unit(spectrum)))
 
 
 def weighted_pairs(spectrum: Spectrum) -> Complex[Array, "pairs frames bins"]:
@@ -44,6 +48,22 @@ def weighted_pairs(spectrum: Spectrum) -> Complex[Array, "pairs frames bins"]:
     moduli = jnp.multiply(*_pairs(power * inverse_magnitude(power)))
     first, second = _pairs(_scaled(spectrum, inverse_magnitude(moduli.mean(0))))
     return first * second.conj()
+
+
+def _phase_parts(spectrum: Spectrum, axis: int) -> Float[Array, "_ _ _ bins"]:
+    """The real and imaginary parts of `pair_phases`, along a new `axis`."""
+
+    def shared(spectrum: Spectrum) -> Array:
+        phases = pair_phases(spectrum)
+        return jnp.stack([phases.real, phases.imag], axis)
+
+    def direct(spectrum: Spectrum) -> Array:
+        """With no value shared between outputs, a GPU makes them all in one kernel."""
+        indices = (jnp.stack([x, x], axis) for x in _pairs(np.arange(len(spectrum))))
+        phases = _pair_phase(*(_unit(spectrum[x]) for x in indices))
+        return jnp.where(lax.broadcasted_iota(int, phases.shape, axis), phases.imag, phases.real)
+
+    return lax.platform_dependent(spectrum, cpu=shared, default=direct)
 
 
 def gcc_phat_of(spectrum: Spectrum, n_lags: int) -> Float[Array, "pairs frames lags"]:
@@ -56,16 +76,15 @@ def gcc_phat_of(spectrum: Spectrum, n_lags: int) -> Float[Array, "pairs frames l
     half = n_lags // 2
     angles = 2 * np.pi * bins * np.arange(half + 1) / n_fft
     weights = np.where((bins == 0) | (bins == n_fft // 2), 1, 2) / n_fft
-    phases = pair_phases(spectrum)
-    even = project(phases.real, weights * np.cos(angles))
-    odd = project(phases.imag, weights * np.sin(angles))
+    parts = _phase_parts(spectrum, 0)
+    sums = project(lax.collapse(parts, 1, 3), weights * [np.cos(angles), np.sin(angles)])
+    even, odd = sums.reshape(*parts.shape[:3], -1)
     return jnp.concatenate([(even + odd)[..., :0:-1], (even - odd)[..., : n_lags - half]], -1)
 
 
 def phase_diff_of(spectrum: Spectrum) -> Float[Array, "2*pairs frames bins"]:
     """Returns `phase_diff` from a spectrum."""
-    phases = pair_phases(spectrum)
-    return jnp.stack([phases.real, phases.imag], 1).reshape(-1, *phases.shape[1:])
+    return lax.collapse(_phase_parts(spectrum, 1), 0, 2)
 
 
 def steered_response_of(

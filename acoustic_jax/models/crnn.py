@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import lax
@@ -14,6 +13,7 @@ from acoustic_jax.errors import UserError
 from acoustic_jax.features.frontend import Features
 from acoustic_jax.kernels.convolution import Weights, conv_layer
 from acoustic_jax.models import options
+from acoustic_jax.models.gru import GRU
 from acoustic_jax.models.layers import (
     Affine,
     BatchNorm,
@@ -24,30 +24,6 @@ from acoustic_jax.models.layers import (
     moments,
     uniform,
 )
-
-
-class GRU(nn.Module):
-    """One layer of `torch.nn.GRU`: gates in the order reset, update, new, each with two biases."""
-
-    features: int
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "batch frames inputs"]) -> Array:
-        init, gates = uniform(self.features), 3 * self.features
-        inputs = Dense(gates, fan_in=self.features, name="input")(x)
-        kernel = self.param("kernel", init, (self.features, gates))
-        bias = self.param("bias", init, (gates,))
-
-        def step(state: Array, from_input: Array) -> tuple[Array, Array]:
-            input_r, input_z, input_n = jnp.split(from_input, 3, -1)
-            state_r, state_z, state_n = jnp.split(state @ kernel + bias, 3, -1)
-            new = jnp.tanh(input_n + jax.nn.sigmoid(input_r + state_r) * state_n)
-            state = new + jax.nn.sigmoid(input_z + state_z) * (state - new)
-            return state, state
-
-        # Time comes first only here: a product over merged (time, batch) would gather the batch.
-        start = jnp.zeros((len(x), self.features), x.dtype)
-        return lax.scan(step, start, inputs.swapaxes(0, 1))[1].swapaxes(0, 1)
 
 
 class Conv2D(nn.Module):
@@ -77,12 +53,10 @@ def strided_layers(
     train: bool,
 ) -> tuple[Float[Array, "batch steps features"], Array]:
     """`norm`, then convolutions of stride 2, with ReLU and batch norm. Gives the real steps too."""
-    size = x.shape[1]
     for index, number in enumerate(filters):
         x, frames, batch = Conv2D(number, kernel_size, dtype, name=f"conv_{index}")(x, frames, norm)
         norm = BatchNorm(name=f"conv_norm_{index}").affine(batch, train=train)
-        size = (size + 1) // 2
-    return norm(x[:, :size]).swapaxes(2, 3).reshape(len(x), size, -1), frames  # Filter-major.
+    return norm(x).swapaxes(2, 3).reshape(*x.shape[:2], -1), frames  # Filter-major.
 
 
 def _dense_stack(x: Array, mask: Mask, sizes: Sequence[int], dtype: str, train: bool) -> Array:
@@ -104,10 +78,12 @@ class Branch(nn.Module):
     def __call__(
         self, x: Float[Array, "batch channels frames bands"], frames: Array, train: bool
     ) -> tuple[Array, Array]:
-        x, size = jnp.moveaxis(x, 1, -1), x.shape[2]
-        norm = BatchNorm(name="input_norm").affine(
-            moments(x, frame_mask(frames, size)), train=train
-        )
+        # One row for each frame. Without the barrier, a GPU would transpose them back and forth.
+        x = jnp.moveaxis(x, 1, -1)
+        rows = lax.optimization_barrier(lax.collapse(x, 2))
+        x, (count, *sums) = rows.reshape(x.shape), moments(rows, frame_mask(frames, x.shape[1]))
+        batch = Moments(count, *(y.reshape(x.shape[2:]) for y in sums))
+        norm = BatchNorm(name="input_norm").affine(batch, train=train)
         x, frames = strided_layers(
             x, frames, norm, self.filters, self.kernel_size, self.dtype, train
         )

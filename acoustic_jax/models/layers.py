@@ -74,17 +74,25 @@ class Conv1D(nn.Module):
     def __call__(self, x: Float[Array, "batch frames channels"]) -> Array:
         fan_in = self.width * x.shape[-1]
         kernel = self.param("kernel", uniform(fan_in), (self.width, x.shape[-1], self.features))
-        x = jnp.pad(x, [(0, 0), (self.padding, self.padding), (0, 0)])
+        padding = self.padding, self.padding
 
-        def one_product(x: Array, kernel: Array) -> Array:
-            """Convolves by one matrix product (im2col), whose gradient is far faster on a CPU."""
+        def plain(x: Array, kernel: Array) -> Array:
+            return lax.conv_general_dilated(
+                *(x.astype(self.dtype), kernel.astype(self.dtype), (1,), [padding]),
+                rhs_dilation=(self.dilation,),
+                dimension_numbers=("NHC", "HIO", "NHC"),
+            ).astype(x.dtype)
+
+        def by_products(x: Array, kernel: Array) -> Array:
+            """Convolves by matrix products, whose gradients are far faster on a CPU."""
+            x = jnp.pad(x, [(0, 0), padding, (0, 0)])
+            if (self.width, self.dilation, self.dtype) == (winograd.WIDTH, 1, x.dtype.name):
+                return winograd.correlate(x, kernel)
             frames = x.shape[1] - (self.width - 1) * self.dilation
             taps = [x[:, tap * self.dilation :][:, :frames] for tap in range(self.width)]
             return matmul(jnp.concatenate(taps, -1), kernel.reshape(fan_in, -1), self.dtype)
 
-        if (self.width, self.dilation, self.dtype) == (winograd.WIDTH, 1, x.dtype.name):
-            return lax.platform_dependent(x, kernel, cpu=winograd.correlate, default=one_product)
-        return one_product(x, kernel)
+        return lax.platform_dependent(x, kernel, cpu=by_products, default=plain)
 
 
 def dilated_layers(x: Array, mask: Mask, dilations: Sequence[int], dtype: str) -> Array:
@@ -117,10 +125,17 @@ class Moments(NamedTuple):
 
 def moments(x: Float[Array, "batch frames *features"], mask: Mask) -> Moments:
     """Returns each feature's moments over the frames that are not padding."""
-    count = mask.sum().astype(x.dtype)
-    mean = zero_padding(x, mask).sum((0, 1)) / jnp.maximum(count, 1)
-    squares = jnp.square(zero_padding(x - mean, mask)).sum((0, 1))
-    return Moments(count, mean, squares / jnp.maximum(count, 1))
+    # One pass gives both. Measuring from each clip's middle frame keeps the squares' precision.
+    frames = mask.sum(1)
+    centres = lax.stop_gradient(jax.vmap(lambda clip, n: clip[n // 2])(x, frames))
+    deviations = zero_padding(x - centres[:, None], mask)
+    sums, squares = deviations.sum(1), jnp.square(deviations).sum(1)
+    counts = frames.astype(x.dtype).reshape(-1, *[1] * (x.ndim - 2))
+    total = jnp.maximum(counts.sum(), 1)
+    mean = (counts * centres + sums).sum(0) / total
+    offsets = centres - mean
+    variance = (squares + offsets * (2 * sums + counts * offsets)).sum(0) / total
+    return Moments(counts.sum(), mean, jnp.maximum(variance, 0))
 
 
 class Affine(NamedTuple):

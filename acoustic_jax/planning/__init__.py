@@ -1,0 +1,1 @@
+"""Compiling a training step for a GPU that need not be present, and reading the program."""
