@@ -52,6 +52,13 @@ class RunOptions:
     seed: int = option(
         0, "Seeds the weights, the order of clips, augmentation and dropout.", 0, 2**31 - 1
     )
+    precision: str = option(
+        "high",
+        "The precision of the model's float32 products and convolutions on an accelerator. `high` "
+        "is TF32 on a GPU, as in PyTorch's convolutions, and three bfloat16 passes on a TPU, where "
+        "`default` is one. `highest` is full float32, which a CPU and the features always use.",
+        choices=("default", "high", "highest"),
+    )
     init_from: str = option("", "A workdir, or `pretrained:counter`, to fine-tune from.")
     code_dir: str = option("", "Where your own modules are. By default, the config file's folder.")
 
@@ -298,13 +305,16 @@ def _check_values(fields: Mapping[str, Any], section: Tree, prefix: str) -> None
             components.check_value(field, prefix + name, value)
 
 
-def resolve(config: ConfigDict) -> ConfigDict:
-    """Returns a checked copy of a config, with absolute paths and the learning rate to use."""
+def resolve(config: ConfigDict, *, needs_data: bool = True) -> ConfigDict:
+    """Returns a checked copy of a config, with absolute paths and the learning rate to use.
+
+    Without `needs_data`, the keys that say where the data is are not checked.
+    """
     config = overridden(config, {})
     _check_values(config_fields(RunOptions), config, "")
     for section, fields in _sections(config):
         _check_values(fields, config[section], f"{section}.")
-    for component in "policy", "source", "train":
+    for component in ("policy", "source", "train") if needs_data else ("train",):
         build(config, component).check(config)
     if config.augment.mix and not task_type(config).mixes_labels:
         raise UserError(f"augment.mix mixes labels, which the task {config.task} does not allow")
@@ -322,7 +332,9 @@ def read_corpus(config: Tree, root: Path) -> Corpus:
         raise UserError(f"{root}: no such folder (data.root)")
     policy, layout = build(config, "policy"), build(config, "layout")
     if type(layout) is Layout:
-        layout = next(x for cls in policy.layouts.values() if (x := cls()).recognises(root))
+        layout = next((x for cls in policy.layouts.values() if (x := cls()).recognises(root)), None)
+        if layout is None:
+            raise UserError(f"{root}: is in none of the layouts {', '.join(policy.layouts)}")
     corpus = layout.read(root)
     policy.check_corpus(corpus)
     return corpus

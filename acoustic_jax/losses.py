@@ -106,6 +106,11 @@ def matching_loss(
     return _matching_loss(predicted, target, mask)
 
 
+def is_on(weight: float | Array) -> bool:
+    """Whether a term of a loss has any weight. A sweep traces weights that differ, none being 0."""
+    return isinstance(weight, jax.Array) or weight != 0
+
+
 def masked_mean(values: Float[Array, "*shape"], mask: Bool[Array, "*shape"]) -> Float[Array, ""]:
     """The mean of the values where `mask` is true, or 0 if it never is."""
     return jnp.where(mask, values, 0).sum() / jnp.maximum(mask.sum(), 1)

@@ -48,6 +48,16 @@ def place(tree: Any, sharding: NamedSharding, rows: int | None = None) -> Any:
     return jax.tree.map(put, tree)
 
 
+def place_batch(batch: Any, mesh: Mesh) -> Any:
+    """Splits the rows of a `Batch` over the mesh's devices."""
+    return place(batch, by_batch(mesh), len(batch.lengths))
+
+
+def spare_bytes(mesh: Mesh) -> int:
+    """The memory on each device that is free to use for speed: a third of it, or 1 GB on a CPU."""
+    return (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 3 * 10**9) // 3
+
+
 def everywhere(x: jax.Array) -> jax.Array:
     """Replicates an array inside a jitted step, so that every process can read all of it."""
     if jax.sharding.get_abstract_mesh().empty:

@@ -11,7 +11,7 @@ from flax import linen as nn
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from acoustic_jax.config import build, own_components, task_type
+from acoustic_jax.config import RunOptions, build, own_components, task_type
 from acoustic_jax.errors import UserError
 from acoustic_jax.features.frontend import Features, Frontend
 from acoustic_jax.losses import Outputs
@@ -35,12 +35,14 @@ class System:
     task: Task
     frontend: Frontend
     model: nn.Module
+    precision: str = RunOptions.precision
 
     @classmethod
     def from_config(cls, config: ConfigDict, classes: Sequence[str]) -> "System":
         """Builds a config's system, with an output for each of `classes`."""
         task = task_type(config)(tuple(classes), build(config, "decoding", classes=tuple(classes)))
-        return cls(task, make_frontend(config), build(config, "model", num_outputs=len(classes)))
+        model = build(config, "model", num_outputs=len(classes))
+        return cls(task, make_frontend(config), model, config.get("precision", cls.precision))
 
     def model_inputs(self, inputs: Array | Features, lengths: Array) -> tuple[Features, Array]:
         """Returns a batch's features, and each clip's number of real frames.
@@ -71,9 +73,17 @@ class System:
     def has_frame_scores(self) -> bool:
         return jax.eval_shape(self.task.frame_scores, self.output_shapes()) is not None
 
-    def apply(self, variables: Variables, features: Features, frames: Array, **options: Any) -> Any:
-        """Returns the model's outputs outside training. `options` are for linen's `apply`."""
-        return self.model.apply(variables, features, frames, False, **options)
+    def apply(
+        self,
+        variables: Variables,
+        features: Features,
+        frames: Array,
+        train: bool = False,
+        **options: Any,
+    ) -> Any:
+        """Returns the model's outputs at its `precision`. `options` are for linen's `apply`."""
+        with jax.default_matmul_precision(self.precision):
+            return self.model.apply(variables, features, frames, train, **options)
 
 
 def check_system(config: ConfigDict, classes: Sequence[str]) -> None:

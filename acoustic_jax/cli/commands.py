@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 from typing import Any
 
 from acoustic_jax import load
@@ -69,15 +70,16 @@ def download(arguments: Namespace) -> None:
     get_archives(arguments.sources, arguments.out, arguments.api or ZENODO)
 
 
-def _config(arguments: Namespace) -> Any:
+def _config(arguments: Namespace, more: Mapping[str, str] | None = None) -> Any:
     from acoustic_jax.config import load_config, overridden
     from acoustic_jax.runs.workdir import RUN_FILE, on_disk, read_run
 
     workdir, _, name = arguments.config.rpartition("/")
+    overrides = {**arguments.overrides, **(more or {})}
     if name != RUN_FILE:
-        return load_config(arguments.config, arguments.overrides)
+        return load_config(arguments.config, overrides)
     with on_disk(workdir) as (folder, _):
-        return overridden(read_run(folder).config, arguments.overrides)
+        return overridden(read_run(folder).config, overrides)
 
 
 def check(arguments: Namespace) -> None:
@@ -104,8 +106,20 @@ def train(arguments: Namespace) -> None:
         train_and_evaluate(config, arguments.workdir)
 
 
-def evaluate(arguments: Namespace) -> None:
+def sweep(arguments: Namespace) -> None:
+    from acoustic_jax.cli.sweep import run_sweep
 
+    set_up_libraries()
+    run_sweep(lambda point: _config(arguments, point), arguments.over, arguments.workdir)
+
+
+def plan(arguments: Namespace) -> None:
+    from acoustic_jax.cli.plan import run_plan
+
+    run_plan(_config(arguments), arguments)
+
+
+def evaluate(arguments: Namespace) -> None:
     set_up_libraries()
     predictor = load(arguments.workdir, arguments.meta, arguments.channels)
     _print(predictor.evaluate(arguments.split, arguments.root), arguments)

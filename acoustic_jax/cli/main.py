@@ -13,6 +13,7 @@ from acoustic_jax.errors import UserError, exit_status
 from acoustic_jax.io.remote import is_remote
 
 _OVERRIDE = "--config."
+_MAX_SECONDS = 3600
 _TRAIN_HELP = """\
 Any key in docs/reference.md can be set as --config.KEY=VALUE. Every config has:
   data.root         a folder of a challenge's data, or one with a manifest.csv
@@ -27,6 +28,21 @@ Counting configs also have:
 
 example:
   acoustic-jax train --config counting_default --workdir runs/a --config.data.root=site
+"""
+_SWEEP_HELP = """\
+Keys that every run shares are set as for `train`. The same command again resumes, and values may be
+added to it. Write a tuple in brackets, as in --over 'model.filters=(16,32),(32,64)'.
+
+example:
+  acoustic-jax sweep --config scene_default --workdir runs/rates --config.data.root=recordings \\
+    --over optimizer.learning_rate=1e-3,3e-3 seed=0,1,2
+"""
+_PLAN_HELP = """\
+It needs no GPU and no data, but XLA's GPU compiler: pip install ".[plan]".
+Keys are set as for `train`.
+
+example:
+  acoustic-jax plan --config counting_matching --device h100 --config.train.batch_size=64
 """
 _CHECK_HELP = """\
 example:
@@ -70,6 +86,12 @@ def _channels(text: str) -> tuple[int, ...]:
     if not all(word.strip().isdecimal() for word in text.split(",")):
         raise argparse.ArgumentTypeError(f"expected numbers from 0, such as 1,2,3,4; not {text}")
     return tuple(map(int, text.split(",")))
+
+
+def _seconds(text: str) -> float:
+    if not 0 < float(text) <= _MAX_SECONDS:
+        raise argparse.ArgumentTypeError(f"must be above 0 and at most {_MAX_SECONDS}, not {text}")
+    return float(text)
 
 
 def _at_least(least: int) -> Callable[[str], int]:
@@ -190,6 +212,26 @@ def build_parser() -> argparse.ArgumentParser:
     add("--processes", type=_at_least(1), metavar="N", help="with --coordinator: how many")
     add("--process-id", type=_at_least(0), metavar="K", help="with --coordinator: this one")
 
+    add = command(
+        "sweep", "train a grid of configs and seeds, and tabulate their scores", _SWEEP_HELP
+    )
+    add("--config", required=True, help=configs)
+    add("--workdir", **folder, required=True, help="gets a workdir for each run, and the tables")
+    text = "a config key and its values; give one for each axis of the grid"
+    add("--over", nargs="+", action="extend", required=True, metavar="KEY=V1,V2", help=text)
+
+    add = command(
+        "plan", "compile a training step for a GPU, and print what it would cost", _PLAN_HELP
+    )
+    add("--config", required=True, help=configs)
+    add("--device", default="h100", help="h100, or a file that describes another (%(default)s)")
+    add("--devices", type=_at_least(1), default=1, metavar="N", help="that share the batch (1)")
+    add("--seconds", type=_seconds, default=0, help="of a clip (60 for counting, and else 10)")
+    add(
+        "--classes", type=_at_least(1), default=0, metavar="N", help="(4 for counting, and else 15)"
+    )
+    add("--json", action="store_true", help="print one JSON object")
+
     add = command("evaluate", "score a run's best checkpoint on labelled data")
     add("--workdir", **runs)
     add_split(add)
@@ -301,7 +343,7 @@ def run_command(name: str, command: Callable[[], None]) -> int:
 
 
 def _dispatch(argv: Sequence[str]) -> None:
-    configurable = bool(argv) and argv[0] in ("check", "train", "import-torch")
+    configurable = bool(argv) and argv[0] in ("check", "train", "sweep", "plan", "import-torch")
     rest, overrides = _take_overrides(argv) if configurable else (argv, {})
     arguments = build_parser().parse_args(rest, argparse.Namespace(overrides=overrides))
     from acoustic_jax.cli import commands

@@ -102,6 +102,8 @@ class Data(NamedTuple):
       epoch: gives each epoch new clips, in place of `train`.
       maker: makes whole training batches, in place of `train`.
       description: what an epoch trains on, for the log.
+      prepared: whether the records depend on no seed and read the same every time, so that they
+        may be kept on the devices.
     """
 
     classes: tuple[str, ...]
@@ -114,6 +116,7 @@ class Data(NamedTuple):
     epoch: Epochs | None = None
     maker: BatchMaker | None = None
     description: str = ""
+    prepared: bool = False
 
 
 class Survey(NamedTuple):

@@ -98,7 +98,9 @@ class Ensemble:
 
         def moved(member: Trained) -> Trained:
             task, frontend = member.system.task.at_site(meta, member.system.frontend)
-            return member._replace(system=System(task, frontend, member.system.model))
+            return member._replace(
+                system=dataclasses.replace(member.system, task=task, frontend=frontend)
+            )
 
         return dataclasses.replace(self, members=tuple(map(moved, self.members)), meta=meta)
 

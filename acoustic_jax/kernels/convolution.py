@@ -97,7 +97,10 @@ def _convolve_folded(dtype: str, x: Array, frames: Array, weights: Weights) -> A
 
     edge = np.arange(_halved(taps[-1]))
     first, last = jnp.broadcast_arrays(edge, _halved(frames)[:, None] - 1 - edge)
-    before, after = 2 * first[..., None] + taps < 0, 2 * last[..., None] + taps >= frames[:, None, None]
+    before, after = (
+        2 * first[..., None] + taps < 0,
+        2 * last[..., None] + taps >= frames[:, None, None],
+    )
     outside = jnp.concatenate([before, after], 1).astype(kernel.dtype)
     excess = jnp.einsum("nri,ibf->nrbf", outside, by_tap, precision="highest").astype(dtype)
     # Without the barriers, XLA would give each convolution one more array of its size to read.

@@ -13,7 +13,7 @@ _DESCRIPTIONS = Path(__file__).parent / "gpus"
 
 
 def described_devices(name: str, count: int) -> list[Any]:
-    """Returns `count` GPUs of one kind: a shipped name, or a file of XLA's `GpuTargetConfigProto`."""
+    """Returns `count` GPUs, given a shipped name or a file of XLA's `GpuTargetConfigProto`."""
     shipped = {path.stem: path for path in sorted(_DESCRIPTIONS.glob("*.txtpb"))}
     path = shipped.get(name.lower(), Path(name).expanduser())
     if not path.is_file():

@@ -20,7 +20,7 @@ _LARGEST = 8  # How many operations of each kind are listed.
 
 
 def batch_shapes(config: ConfigDict, learner: Learner, rows: int, seconds: float) -> Batch:
-    """The shapes of a training batch of 16-bit clips of this length, or of their cached features."""
+    """The shapes of a batch of 16-bit clips of this length, or of their cached features."""
     frontend, classes = learner.system.frontend, len(learner.system.task.classes)
     length = max(1, round(seconds * frontend.sample_rate))
     if config.train.frame_batches:
@@ -53,7 +53,9 @@ def compile_step(
     key = jax.eval_shape(jax.random.key, 0)
 
     def placed(tree: Any, sharding: Any) -> Any:
-        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree
+        )
 
     step = jax.ShapeDtypeStruct((), np.int32)
     state, key, step = placed((init_state.eval_shape(learner, key), key, step), replicated(mesh))
@@ -62,7 +64,7 @@ def compile_step(
 
 
 def summarise(compiled: Any) -> dict[str, Any]:
-    """One device's memory and work in a compiled step, as JSON. docs/accelerators.md has the keys."""
+    """One device's memory and work in a compiled step, as JSON; see docs/accelerators.md."""
     memory, found = compiled.memory_analysis(), operations(compiled.as_text())
     kernels, loops, collectives = (
         sorted((x for x in found if x.kind == kind), key=lambda x: -x.bytes)

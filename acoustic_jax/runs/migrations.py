@@ -10,6 +10,7 @@ from acoustic_jax.config import expand, flatten, with_values
 
 FORMAT_VERSION = 5
 
+_ADDED = {"precision": "high", "train.device_data_gb": None}  # A run of any format may lack these.
 _ABSENT = {
     "train": {
         "min_epochs": 0,
@@ -44,9 +45,9 @@ def migrate(record: Mapping[str, Any]) -> dict[str, Any]:
     if (version := record["format_version"]) not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"format {version} needs a newer acoustic-jax")
     if version == FORMAT_VERSION:
-        return dict(record)
+        return {**record, "config": with_values({}, _ADDED | flatten(record["config"]))}
     # These formats wrote their decisions into the config, where they now read as settings.
-    config = with_values({}, flatten(_ABSENT) | flatten(record["config"]))
+    config = with_values({}, _ADDED | flatten(_ABSENT) | flatten(record["config"]))
     config = expand(config, drop_unknown=True)  # The keys of other tasks go.
     return {"decisions": {}, "train_sounds": None, **record, "config": config}
 

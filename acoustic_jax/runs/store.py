@@ -21,7 +21,7 @@ from acoustic_jax.runs.logs import MetricsLog
 # The keys that may differ when a run is resumed, as they change no step that it has taken.
 _MAY_CHANGE = (
     *("train.epochs", "train.min_epochs", "train.patience", "train.log_every"),
-    *("train.profile_steps", "data.cache_features", "code_dir"),
+    *("train.profile_steps", "train.device_data_gb", "data.cache_features", "code_dir"),
 )
 
 

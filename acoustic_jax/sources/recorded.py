@@ -58,7 +58,9 @@ class Recorded(Source):
         unheard = {sounds[name] for name in sounds.keys() - names}
         heard = tuple(sorted(set(sounds.values()) - unheard))
         digest = labels_digest(config, corpus, splits)
-        return Data(corpus.classes, train, val, self.cache_features, digest, names, heard)
+        return Data(
+            corpus.classes, train, val, self.cache_features, digest, names, heard, prepared=True
+        )
 
     def describe(self, config: ConfigDict) -> str:
         corpus, splits, files, *_ = check_dataset(config, decode=True)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from acoustic_jax.components import option
-from acoustic_jax.losses import Loss, Outputs, masked_mean
+from acoustic_jax.losses import Loss, Outputs, is_on, masked_mean
 from acoustic_jax.models.layers import frame_mask
 
 
@@ -41,7 +41,7 @@ class WeakLabelLoss(Loss):
         if "clip_logits" in outputs:
             by_clip = self.cross_entropy(outputs["clip_logits"], targets)
             parts["clip_loss"] = masked_mean(by_clip, frames > 0)
-        if "frame_logits" in outputs and (self.frame_weight or not parts):
+        if "frame_logits" in outputs and (is_on(self.frame_weight) or not parts):
             parts["frame_loss"] = over_frames(self.cross_entropy)
         loss = jnp.asarray(
             parts.get("clip_loss", 0) + self.frame_weight * parts.get("frame_loss", 0)

@@ -8,12 +8,14 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
 from acoustic_jax.config import flatten
+from acoustic_jax.errors import listing
 from acoustic_jax.losses import Loss
 from acoustic_jax.tasks.base import Task
 
 # A loss has risen far if it ends above its low by these shares of its start, and of that low.
 _RISE_OVER_START, _RISE_OVER_LOW = 0.1, 0.15
 _SMOOTHING = 0.05  # Losses are first smoothed by a median over this share of the epochs.
+_FEW_CLIPS = 20  # On fewer validation clips, a class may get one score by chance.
 
 History = Sequence[Mapping[str, Any]]  # The lines of metrics.jsonl.
 
@@ -30,6 +32,15 @@ def constant_score(task: Task, val: Float[np.ndarray, "val classes"]) -> float |
         for scores in (np.broadcast_to(val.mean(0), val.shape), val)
     )
     return constant if constant < perfect else None
+
+
+def constant_classes(
+    task: Task, scores: Float[np.ndarray, "val classes"], targets: Float[np.ndarray, "val classes"]
+) -> dict[str, str]:
+    """For the log, the classes that get one score for every clip although their targets differ."""
+    constant = (np.ptp(scores, 0) == 0) & (np.ptp(targets, 0) > 0)
+    names = [task.classes[index] for index in np.flatnonzero(constant)]
+    return {"constant_classes": listing(names)} if names and len(scores) >= _FEW_CLIPS else {}
 
 
 def epoch_score(task: Task, row: Mapping[str, Any]) -> float:
@@ -62,5 +73,10 @@ def symptoms(task: Task, loss: Loss, history: History, kept_step: int) -> list[s
             f"its validation {task.headline_name} of {abs(score):.3g} is no better than the "
             f"{abs(constant):.3g} of a constant answer. Check the labels, and try more "
             "train.epochs or another optimizer.learning_rate"
+        )
+    elif names := kept.get("val/constant_classes"):
+        found.append(
+            f"it gives every validation clip the same score for {names}. Try another seed, a lower "
+            "optimizer.learning_rate, or more clips of those classes"
         )
     return found

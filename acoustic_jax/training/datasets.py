@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
@@ -11,9 +12,10 @@ from ml_collections import ConfigDict
 from acoustic_jax.config import build
 from acoustic_jax.data.batch import Batch, Record, padded_rows
 from acoustic_jax.data.pipeline import Batcher
+from acoustic_jax.data.resident import Resident, bytes_needed, upload
 from acoustic_jax.data.sampling import FrameBatcher, balanced
 from acoustic_jax.data.source import BatchMaker, Data, Epochs
-from acoustic_jax.sharding import own_devices
+from acoustic_jax.sharding import own_devices, place_batch, spare_bytes
 from acoustic_jax.system import make_frontend
 
 
@@ -39,6 +41,8 @@ class Feed:
       epoch: gives an epoch's training clips.
       maker: if there is one, it makes the training batches instead of `batcher`.
       extra: gives a second batch to train on after each step, if the task has one.
+      mesh: the devices.
+      resident: the clips on those devices, if they are kept there.
     """
 
     data: Data
@@ -46,6 +50,8 @@ class Feed:
     epoch: Epochs
     maker: BatchMaker | None
     extra: Callable[[int], Batch] | None
+    mesh: Mesh
+    resident: Resident | None = None
 
     @classmethod
     def from_config(cls, config: ConfigDict, data: Data, mesh: Mesh) -> "Feed":
@@ -60,7 +66,37 @@ class Feed:
             rows = padded_rows(size, mesh.size)
             maker = FrameBatcher(size, rows, config.model.context, frontend, steps)
         extra = build(config, "policy").extra_batches(config, frontend, mesh)
-        return cls(data, batcher, epoch, maker, extra)
+        return cls(data, batcher, epoch, maker, extra, mesh)
+
+    def fits_on_devices(self, config: ConfigDict) -> bool:
+        """Whether the clips may be kept on the devices, under `train.device_data_gb`."""
+        limit = config.train.device_data_gb
+        room = self.mesh.size * (spare_bytes(self.mesh) if limit is None else limit * 1e9)
+        clips = [*self.data.train, *self.data.val]
+        return self.data.prepared and not self.maker and bytes_needed(self.batcher, clips) <= room
+
+    def uploaded(self) -> Resident:
+        """Copies the clips to the devices, and returns them as a value for `resident`."""
+        return upload(self.batcher, [*self.data.train, *self.data.val], self.mesh)
+
+    @property
+    def store(self) -> Any:
+        """What a step needs beside a batch, to gather its inputs."""
+        return self.resident and self.resident.store
+
+    @property
+    def stacks(self) -> bool:
+        """Whether training batches are small host arrays, of which many can be sent at once."""
+        return not self.extra and bool(self.resident or isinstance(self.maker, FrameBatcher))
+
+    def _collate(self, records: Sequence[Record]) -> Batch:
+        if self.resident:
+            return self.resident.collate(records)
+        return place_batch(self.batcher.collate(records), self.mesh)
+
+    def batches(self, records: Sequence[Record]) -> AbstractContextManager[Iterator[Batch]]:
+        """The batches of these clips, in order. Their inputs are on the devices already."""
+        return self.batcher.batches(records, collate=self._collate)
 
     @functools.cached_property
     def steps(self) -> int:
@@ -75,5 +111,7 @@ class Feed:
         self, config: ConfigDict, start: int
     ) -> AbstractContextManager[Iterator[Batch]]:
         """The batches from step `start` to the end of the run."""
-        maker = self.maker or self.batcher
-        return maker.batches(self.epoch, seed=config.seed, epochs=config.train.epochs, start=start)
+        span = {"seed": config.seed, "epochs": config.train.epochs, "start": start}
+        if self.maker:
+            return self.maker.batches(self.epoch, **span)
+        return self.batcher.batches(self.epoch, collate=self._collate, **span)

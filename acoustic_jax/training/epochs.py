@@ -4,174 +4,171 @@ import collections
 import contextlib
 import itertools
 import logging
-import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 from tqdm import tqdm
 
-from acoustic_jax.config import build
-from acoustic_jax.data.batch import Batch
-from acoustic_jax.errors import Interrupted, UserError
-from acoustic_jax.runs.checkpoints import Checkpoint, Pause, best_of
-from acoustic_jax.runs.store import Progress, Store
+from acoustic_jax.errors import Interrupted
 from acoustic_jax.runs.workdir import PROFILE
-from acoustic_jax.sharding import by_batch, place
-from acoustic_jax.system import Variables
-from acoustic_jax.training.collapse import constant_score
-from acoustic_jax.training.datasets import Feed
+from acoustic_jax.sharding import place_batch, spare_bytes
+from acoustic_jax.training.collapse import constant_classes, constant_score
+from acoustic_jax.training.dispatch import MAX_STEPS, Batches, stacked, train_steps
 from acoustic_jax.training.hosts import is_leader, on_leader
-from acoustic_jax.training.selection import is_finished, make_checkpoint
-from acoustic_jax.training.steps import DIAGNOSTICS, Learner, State, eval_step, train_step
+from acoustic_jax.training.member import Member, Totals
+from acoustic_jax.training.steps import Learner, eval_step
 from acoustic_jax.training.stopping import Stop
 
 log = logging.getLogger(__name__)
 
-_TIMES = ("train_seconds", "input_wait_seconds")
 _STEPS_BEFORE_PROFILE = 2  # These compile the step, and fill the input pipeline.
+_ROUNDS_PER_SECOND = 4  # Between rounds of steps, the host reads losses and looks for signals.
 
 
-def place_batch(batch: Batch, mesh: Mesh) -> Batch:
-    """Splits a batch's rows over the mesh's devices."""
-    return place(batch, by_batch(mesh), len(batch.lengths))
+class _Rounds:
+    """Sends steps to the devices a round at a time, and reads their losses a round later.
 
+    So the devices always have work queued, and the host waits for them only between rounds.
+    """
 
-class _Totals(collections.defaultdict[str, float]):
-    """Sums over some steps: of each loss over the clips, of the `clips`, and of `_TIMES`."""
+    def __init__(
+        self, members: Sequence[Member], learner: Learner, batches: Iterator[Batches]
+    ) -> None:
+        self._members, self._learner, self._batches = members, learner, batches
+        self._feed, latest = members[0].feed, members[0].progress.latest
+        self.step = latest.step if latest else 0
+        # On a CPU, runs that take turns are faster than runs under `vmap`.
+        mesh = self._feed.mesh
+        self._room = 0 if mesh.local_devices[0].platform == "cpu" else spare_bytes(mesh)
+        self._unread: collections.deque[tuple[int, Any, dict[str, float]]] = collections.deque()
 
-    def __init__(self, sums: Mapping[str, float]) -> None:
-        super().__init__(float, sums)
+    def _call(self, batches: Batches, count: int) -> Any:
+        states, losses = train_steps(
+            *(self._learner, self._room, [member.state for member in self._members]),
+            [member.variant for member in self._members],
+            [place_batch(batch, self._feed.mesh) for batch in batches],
+            *(self._feed.store, np.int32(self.step), np.int32(count)),
+        )
+        for member, state in zip(self._members, states, strict=True):
+            member.state = state
+        return losses
 
-    def add(self, losses: Mapping[str, Any], batch: Batch, split: str, step: int) -> None:
-        losses, clips = jax.device_get(losses), int(np.count_nonzero(batch.lengths))
-        if not math.isfinite(losses["loss"]):
-            raise UserError(
-                f"the {split} loss is {losses['loss']} near step {step}; earlier checkpoints are "
-                "kept. Try a lower optimizer.learning_rate"
+    def run(self, steps: int, wait: bool) -> None:
+        """Starts this many steps. With `wait` it finishes them, and else the round before."""
+        began, waited, first, calls = time.perf_counter(), 0.0, self.step, []
+
+        def take() -> Iterator[Batches]:
+            nonlocal waited
+            for _ in range(steps):
+                asked = time.perf_counter()
+                batches = next(self._batches)
+                waited += time.perf_counter() - asked
+                yield batches
+
+        for batches, count in stacked(take()) if self._feed.stacks else ((x, 1) for x in take()):
+            calls.append((self._call(batches, count), count))
+            if self._feed.extra:
+                self._call(
+                    [member.feed.extra(self.step) for member in self._members[: len(batches)]], 1
+                )  # type: ignore[misc]
+            self.step += count
+        jax.block_until_ready(calls if wait else [earlier[1] for earlier in self._unread])
+        times = {"train_seconds": time.perf_counter() - began, "input_wait_seconds": waited}
+        self._unread.append((first, calls, {name: x / steps for name, x in times.items()}))
+        self.read_losses(keep=0 if wait else 1)
+
+    def read_losses(self, keep: int = 0) -> None:
+        """Gives each member its figures of all but the last `keep` rounds."""
+        while len(self._unread) > keep:
+            first, calls, times = self._unread.popleft()
+            rows = (
+                (losses, row) for losses, count in jax.device_get(calls) for row in range(count)
             )
-        self["clips"] += clips
-        for name, loss in losses.items():
-            self[name] += float(loss) * clips
-
-    def means(self) -> dict[str, float]:
-        return {
-            k: x / self["clips"] for k, x in sorted(self.items()) if k not in ("clips", *_TIMES)
-        }
+            for step, (losses, row) in enumerate(rows, first + 1):
+                for k, member in enumerate(self._members):
+                    if member.is_training:
+                        member.record_step(step, {x: losses[x][row, k] for x in losses} | times)
 
 
-def fit(
-    store: Store, progress: Progress, learner: Learner, state: State, feed: Feed, mesh: Mesh
-) -> Checkpoint:
-    """Trains from `progress` until the run has finished, and returns its best checkpoint."""
-    config, saved, latest = progress.settings, progress.saved, progress.latest
-    train, key = build(config, "train"), jax.random.fold_in(jax.random.key(config.seed), 1)
-    step = latest.step if latest else 0
-    totals, recent = _Totals(latest.totals if isinstance(latest, Pause) else {}), _Totals({})
+def fit(members: Sequence[Member], learner: Learner) -> None:
+    """Trains runs that are at the same step, until each has finished or has a `failure`."""
+    feed, train, saved = members[0].feed, members[0].options, members[0].saved
     constant = constant_score(learner.system.task, np.array([x.target for x in feed.data.val]))
-    profiled = range(first := step + _STEPS_BEFORE_PROFILE, first + train.profile_steps)
-    # Reading the loss of the step before keeps the device busy, and the host one batch ahead of it.
-    unread: collections.deque[tuple[int, Any, Batch, float]] = collections.deque()
 
-    def read_losses(keep: int) -> None:
-        while len(unread) > keep:
-            number, found, batch, seconds = unread.popleft()
-            losses = jax.device_get(found)
-            diagnostics = {name: float(losses.pop(name)) for name in DIAGNOSTICS}
-            for sums in totals, recent:
-                sums.add(losses, batch, "training", step)
-                sums["train_seconds"] += seconds
-            if train.log_every and number % train.log_every == 0:
-                speed = {"clips_per_second": recent["clips"] / recent["train_seconds"]}
-                if is_leader():
-                    store.log_step(number, recent.means() | diagnostics | speed)
-                recent.clear()
+    def training() -> list[Member]:
+        return [member for member in members if member.is_training]
 
-    def run_step() -> None:
-        nonlocal state, step
-        began = time.perf_counter()
-        batch = next(batches)
-        totals["input_wait_seconds"] += time.perf_counter() - began
-        state, losses = train_step(learner, state, place_batch(batch, mesh), key, step)
-        if feed.extra:
-            state, _ = train_step(learner, state, place_batch(feed.extra(step), mesh), key, step)
-        step += 1
-        ends_epoch = step % feed.steps == 0
-        jax.block_until_ready(losses if ends_epoch else [earlier[1] for earlier in unread])
-        unread.append((step, losses, batch, time.perf_counter() - began))
-        read_losses(keep=0 if ends_epoch else 1)
-
-    def run_epoch(epoch: int) -> dict[str, Any]:
-        while step < epoch * feed.steps:
+    def run_epoch(epoch: int) -> None:
+        while training() and (step := rounds.step) < (end := epoch * feed.steps):
             if profiled and step == profiled.start and is_leader():
-                trace.enter_context(
-                    jax.profiler.trace(store.folder / PROFILE, create_perfetto_trace=True)
-                )
-            run_step()
-            if step == profiled.stop:
-                jax.block_until_ready(state)
+                folder = members[0].store.folder / PROFILE
+                trace.enter_context(jax.profiler.trace(folder, create_perfetto_trace=True))
+            pace = min(max(1, stop.steps_per_second // _ROUNDS_PER_SECOND), MAX_STEPS)
+            edges = (profiled.start, profiled.stop) if profiled else ()
+            until = min(edge for edge in (step + pace, end, *edges) if edge > step)
+            rounds.run(until - step, wait=until in (end, *edges))
+            if until == profiled.stop:
                 trace.close()
-            bar.update()
-            stop.check(state)
-        return {
-            "epoch": epoch,
-            "train": totals.means(),
-            "val": validate(learner, state.variables, feed, mesh, step, stop.check),
-            "constant": constant,
-            "time": {name: totals[name] for name in _TIMES},
-        }
+            bar.update(until - step)
+            stop.check([member.state for member in members], until - step)
 
-    def save(point: Checkpoint | Pause, metrics: Any = None) -> None:
-        on_leader(lambda: store.save(point, saved, state, metrics))
+    def end_epoch(epoch: int) -> None:
+        with jax.set_mesh(feed.mesh):
+            scored = [(member, validate(learner, member, stop.check)) for member in training()]
+        for member, val in scored:
+            member.check_finite(val["loss"], "validation", rounds.step)
+            if not member.failure:
+                shown = {"loss": member.totals.means()["loss"], "val_loss": val["loss"]}
+                bar.set_postfix(epoch=epoch, **shown, refresh=False)
+                member.end_epoch(rounds.step, {"epoch": epoch, "val": val, "constant": constant})
 
-    options = {"unit": "step", "mininterval": 1, "disable": not is_leader()}
-    with (
-        Stop(mesh) as stop,
-        contextlib.ExitStack() as trace,
-        feed.training_batches(config, step) as batches,
-        tqdm(desc="Training", total=train.epochs * feed.steps, initial=step, **options) as bar,
-    ):
+    with Stop(feed.mesh) as stop, contextlib.ExitStack() as trace, contextlib.ExitStack() as stack:
+        start = latest.step if (latest := members[0].progress.latest) else 0
+        one_order = len({member.config.seed for member in members}) == 1
+        streams = [
+            stack.enter_context(member.feed.training_batches(member.config, start))
+            for member in (members[:1] if one_order else members)
+        ]
+        rounds = _Rounds(members, learner, zip(*streams, strict=True))
+        profiled = range(first := start + _STEPS_BEFORE_PROFILE, first + train.profile_steps)
+        options = {"unit": "step", "mininterval": 1, "disable": not is_leader(), "initial": start}
+        bar = stack.enter_context(tqdm(desc="Training", total=train.epochs * feed.steps, **options))
         try:
             for epoch in itertools.count(saved[-1].epoch + 1 if saved else 1):
-                if is_finished(train, saved):
+                if not training():
                     break
-                with jax.set_mesh(mesh):
-                    metrics = run_epoch(epoch)
-                point = make_checkpoint(train, saved, step, metrics)
-                saved = [*saved, point]
-                save(point, metrics)
-                totals.clear()
-                shown = {"loss": metrics["train"]["loss"], "val_loss": point.val_loss}
-                bar.set_postfix(epoch=epoch, **shown, refresh=False)
+                with jax.set_mesh(feed.mesh):
+                    run_epoch(epoch)
+                end_epoch(epoch)
         except Interrupted:
-            read_losses(keep=0)
-            save(Pause(step, dict(totals)))
-            on_leader(store.wait)
-            log.info("\nSaved step %d; the same command again resumes.", step)
+            rounds.read_losses()
+            for member in training():
+                member.pause(rounds.step)
+                on_leader(member.store.wait)
+            log.info("\nSaved step %d; the same command again resumes.", rounds.step)
             raise
-        on_leader(store.wait)
-    return best_of(saved)
+        for member in members:
+            on_leader(member.store.wait)
 
 
 def validate(
-    learner: Learner,
-    variables: Variables,
-    feed: Feed,
-    mesh: Mesh,
-    step: int,
-    after_batch: Callable[[Any], None],
+    learner: Learner, member: Member, after_batch: Callable[[Any], None]
 ) -> dict[str, Any]:
     """Returns the losses and metrics of the validation clips, each of which counts exactly once."""
-    totals, scores, system = _Totals({}), [], learner.system
-    with feed.batcher.batches(feed.data.val) as batches:
+    totals, found, feed, task = Totals(), [], member.feed, learner.system.task
+    with feed.batches(feed.data.val) as batches:
         for batch in batches:
-            found = eval_step(system, learner.loss, variables, place_batch(batch, mesh))
-            losses, rows = jax.block_until_ready(found)
-            totals.add(losses, batch, "validation", step)
-            scores.append(np.asarray(rows)[batch.lengths > 0])
+            placed, variables = place_batch(batch, feed.mesh), member.state.variables
+            losses, rows = jax.device_get(
+                eval_step(learner, member.values, variables, placed, feed.store)
+            )
+            totals.add(losses)
+            found.append(rows[: losses["clips"]])
             after_batch(rows)
-    targets = np.array([record.target for record in feed.data.val])
-    return totals.means() | system.task.metrics(np.concatenate(scores), targets)
+    scores, targets = np.concatenate(found), np.array([x.target for x in feed.data.val])
+    if not np.isfinite(totals["loss"]):
+        return totals.means()
+    return totals.means() | task.metrics(scores, targets) | constant_classes(task, scores, targets)

@@ -1,13 +1,15 @@
 """A whole run: from a config and its data to a finished workdir."""
 
+import collections
+import contextlib
 import dataclasses
+import functools
 import logging
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
-from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from acoustic_jax.config import build, overridden, resolve, with_values
@@ -21,12 +23,14 @@ from acoustic_jax.runs import checkpoints
 from acoustic_jax.runs.checkpoints import Checkpoint, best_of
 from acoustic_jax.runs.store import Progress, Store
 from acoustic_jax.runs.workdir import Run, read_metrics, read_run, read_tuning, write_tuning
-from acoustic_jax.sharding import make_mesh, place, replicated
+from acoustic_jax.sharding import make_mesh, place, place_batch, replicated
 from acoustic_jax.sources.arrays import Examples
 from acoustic_jax.training.collapse import symptoms
 from acoustic_jax.training.datasets import Feed
-from acoustic_jax.training.epochs import fit, place_batch
+from acoustic_jax.training.epochs import fit
+from acoustic_jax.training.grouping import differences
 from acoustic_jax.training.hosts import on_leader
+from acoustic_jax.training.member import Member
 from acoustic_jax.training.selection import is_finished
 from acoustic_jax.training.steps import Learner, State, init_state, input_stats_step
 from acoustic_jax.training.transfer import check_frozen, check_source, transfer
@@ -74,39 +78,89 @@ def train_and_evaluate(
         raise UserError(
             "val, classes and sample_rate describe the clips in train, which is not given"
         )
-    config = resolve(config)
-    source = build(config, "source", **given)
-    with Store(workdir) as store:
-        progress = on_leader(lambda: _check_workdir(store, config, source))
-        if is_finished(build(config, "train"), progress.saved):
-            log.info("%s has finished training.", store.name)
-            on_leader(lambda: _finish(store, source))  # It may have been stopped just before that.
-            return best_of(progress.saved)
+    (outcome,) = train_together([resolve(config)], [workdir], devices, **given)
+    if isinstance(outcome, UserError):
+        raise outcome
+    return outcome
 
-        mesh = make_mesh(devices)
-        run, feed = _load(config, progress, source, mesh)
-        settings, updates = run.settings, config.train.epochs * feed.steps * feed.updates_per_step
-        if updates > _MAX_UPDATES:
-            raise UserError(f"train.epochs gives {updates:,} steps; at most {_MAX_UPDATES:,}")
-        learner = Learner.from_config(settings, run.classes, updates, feed.updates_per_step)
-        progress = on_leader(lambda: store.claim(run))
-        state = _starting_state(store, progress, learner, feed, mesh)
-        on_leader(lambda: store.begin(run, progress))
-        fold = settings.data.fold
-        log.info(
-            "Training on %s, validating on %d%s; learning rate %g; %d %s device(s).",
-            feed.data.description or f"{len(feed.data.train)} clips",
-            len(feed.data.val),
-            "" if fold in (None, NO_FOLD) else f", holding out fold {fold}",
-            *(config.optimizer.learning_rate, mesh.size, mesh.devices.flat[0].platform),
+
+def train_together(
+    configs: Sequence[ConfigDict],
+    workdirs: Sequence[Place],
+    devices: Sequence[Any] | None = None,
+    **given: Any,
+) -> list[Checkpoint | UserError]:
+    """Trains resolved configs that `grouping.together` puts in one group, each in its workdir.
+
+    Returns:
+      Each run's best checkpoint or, if its loss stopped being finite, the error that says so.
+    """
+    source, outcomes = build(configs[0], "source", **given), dict[Store, Checkpoint | UserError]()
+    with contextlib.ExitStack() as stack:
+        stores = [stack.enter_context(Store(workdir)) for workdir in workdirs]
+        unfinished = []
+        for store, config in zip(stores, configs, strict=True):
+            progress = on_leader(functools.partial(_check_workdir, store, config, source))
+            if is_finished(build(config, "train"), progress.saved):
+                log.info("%s has finished training.", store.name)
+                on_leader(functools.partial(_finish, store, source))  # It may have been cut short.
+                outcomes[store] = best_of(progress.saved)
+            else:
+                unfinished.append((store, config, progress))
+        for runs in _load(unfinished, source, devices) if unfinished else ():
+            learner, members = _begin(*zip(*runs, strict=True))
+            fit(members, learner)
+            outcomes |= {x.store: x.failure or _conclude(x, learner, source) for x in members}
+    return [outcomes[store] for store in stores]
+
+
+def _begin(
+    stores: Sequence[Store], records: Sequence[Run], feeds: Sequence[Feed]
+) -> tuple[Learner, list[Member]]:
+    """Claims each workdir, and gives each run its starting state."""
+    configs, mesh = [run.config for run in records], feeds[0].mesh
+    settings, feed = records[0].settings, feeds[0]
+    if (updates := settings.train.epochs * feed.steps * feed.updates_per_step) > _MAX_UPDATES:
+        raise UserError(f"train.epochs gives {updates:,} steps; at most {_MAX_UPDATES:,}")
+    learner = Learner.from_config(settings, records[0].classes, updates, feed.updates_per_step)
+    claims = [
+        on_leader(functools.partial(x.claim, run)) for x, run in zip(stores, records, strict=True)
+    ]
+    if on_leader(lambda: feed.fits_on_devices(settings)):
+        resident = feed.uploaded()
+        feeds = tuple(dataclasses.replace(x, resident=resident) for x in feeds)
+    members = []
+    for store, run, claim, own, values in zip(
+        stores, records, claims, feeds, differences(configs), strict=True
+    ):
+        members.append(
+            Member(store, claim, own, _starting_state(store, claim, learner, own), values)
         )
-        best = fit(store, progress, learner, state, feed, mesh)
-        on_leader(lambda: _finish(store, source))
-        kept = best.epoch, best.val_loss, store.name
-        log.info("Kept epoch %d, with validation loss %.4f, in %s.", *kept)
-        task, loss = learner.system.task, learner.loss
-        for x in on_leader(lambda: symptoms(task, loss, read_metrics(store.folder), best.step)):
-            log.warning("Warning: this run may have collapsed, as %s.", x)
+        on_leader(functools.partial(store.begin, run, claim))
+    rates, fold = (
+        dict.fromkeys(f"{x.optimizer.learning_rate:g}" for x in configs),
+        settings.data.fold,
+    )
+    log.info(
+        "Training%s on %s, validating on %d%s; learning rate %s; %d %s device(s).",
+        f" {len(members)} runs" if len(members) > 1 else "",
+        feed.data.description or f"{len(feed.data.train)} clips",
+        len(feed.data.val),
+        "" if fold in (None, NO_FOLD) else f", holding out fold {fold}",
+        *(", ".join(rates), mesh.size, mesh.devices.flat[0].platform),
+    )
+    return learner, members
+
+
+def _conclude(member: Member, learner: Learner, source: Source) -> Checkpoint:
+    """Finishes a trained run's workdir, says how it went, and returns its best checkpoint."""
+    store, best, task = member.store, best_of(member.saved), learner.system.task
+    on_leader(lambda: _finish(store, source))
+    log.info(
+        "Kept epoch %d, with validation loss %.4f, in %s.", best.epoch, best.val_loss, store.name
+    )
+    for x in on_leader(lambda: symptoms(task, learner.loss, read_metrics(store.folder), best.step)):
+        log.warning("Warning: this run may have collapsed, as %s.", x)
     return best
 
 
@@ -129,21 +183,33 @@ def _check_workdir(store: Store, config: ConfigDict, source: Source) -> Progress
     return progress
 
 
-def _load(config: ConfigDict, progress: Progress, source: Source, mesh: Mesh) -> tuple[Run, Feed]:
-    """Prepares the data. Returns the record of the run, with its decisions, and its batches."""
-    survey = on_leader(lambda: source.survey(progress.settings, progress.trained))
-    decisions = {**progress.decisions, **survey.decisions}
-    data = source.load(settings := with_values(config, decisions), survey.details, mesh)
-    length = statistics.median_high(record.length for record in data.train)
-    run = Run(config, data.classes, length, data.digest, data.train_clips, data.train_sounds)
-    return dataclasses.replace(run, decisions=decisions), Feed.from_config(settings, data, mesh)
+def _load(
+    runs: Sequence[tuple[Store, ConfigDict, Progress]],
+    source: Source,
+    devices: Sequence[Any] | None,
+) -> Iterable[list[tuple[Store, Run, Feed]]]:
+    """Prepares the data once. Returns each run's record and batches, in sets that can keep step."""
+    mesh, furthest = make_mesh(devices), max((x[2] for x in runs), key=lambda x: bool(x.latest))
+    survey = on_leader(lambda: source.survey(furthest.settings, furthest.trained))
+    decisions, data = {**furthest.decisions, **survey.decisions}, None
+    in_step = collections.defaultdict(list)
+    for store, config, progress in runs:
+        settings = with_values(config, decisions)
+        data = data if data and data.prepared else source.load(settings, survey.details, mesh)
+        length = statistics.median_high(record.length for record in data.train)
+        run = Run(config, data.classes, length, data.digest, data.train_clips, data.train_sounds)
+        feed = Feed.from_config(settings, data, mesh)
+        # A kill may have left some runs an epoch ahead. And where batches are padded to several
+        # lengths, the seed decides which length each step has.
+        lengths, latest = feed.batcher.lengths, progress.latest
+        key = type(latest), latest and latest.step, lengths, config.seed if len(lengths) > 1 else 0
+        in_step[key].append((store, dataclasses.replace(run, decisions=decisions), feed))
+    return in_step.values()
 
 
-def _starting_state(
-    store: Store, progress: Progress, learner: Learner, feed: Feed, mesh: Mesh
-) -> State:
+def _starting_state(store: Store, progress: Progress, learner: Learner, feed: Feed) -> State:
     """The state of the latest checkpoint, or else that of `init_from`, or else a fresh one."""
-    config, latest, everywhere = progress.settings, progress.latest, replicated(mesh)
+    config, latest, everywhere = progress.settings, progress.latest, replicated(feed.mesh)
     key = jax.random.key(config.seed)
     shapes = init_state.eval_shape(learner, key)
     check_frozen(learner, shapes.variables)
@@ -157,9 +223,10 @@ def _starting_state(
         return place(State(taken, fresh.opt_state), everywhere)
     variables, opt_state = place(fresh, everywhere)
     if "input_stats" in variables:
-        with jax.set_mesh(mesh), feed.batcher.batches(feed.data.train) as batches:
+        with jax.set_mesh(feed.mesh), feed.batches(feed.data.train) as batches:
             for batch in batches:
-                variables |= input_stats_step(learner.system, variables, place_batch(batch, mesh))
+                placed = place_batch(batch, feed.mesh)
+                variables |= input_stats_step(learner.system, variables, placed, feed.store)
                 jax.block_until_ready(variables)
     return State(variables, opt_state)
 

@@ -40,6 +40,12 @@ class TrainOptions:
     balanced: bool = option(False, "Fill each epoch evenly from every class, repeating rare ones.")
     frame_batches: bool = option(False, "For the MLP: a batch holds shuffled frames, not clips.")
     freeze: tuple[str, ...] = option((), "Globs of the layers to leave unchanged.")
+    device_data_gb: float | None = option(
+        None,
+        "A prepared dataset that takes no more than this on each device is kept there, and a "
+        "larger one is streamed. None allows a third of a device's memory, or 1 GB on a CPU.",
+        0,
+    )
     log_every: int = option(50, "The steps between the lines of `steps.jsonl`, or 0 for none.", 0)
     profile_steps: int = option(
         0, "The steps to record a profiler trace of, in `profile/`.", 0, 1000

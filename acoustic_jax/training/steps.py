@@ -3,7 +3,7 @@
 import dataclasses
 import fnmatch
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 
 from acoustic_jax.config import build
 from acoustic_jax.data.batch import Batch
+from acoustic_jax.data.resident import with_inputs
 from acoustic_jax.features.augmentation import Augmentation
 from acoustic_jax.kernels.convolution import fast_gradients
 from acoustic_jax.losses import Loss, Outputs
@@ -23,6 +24,7 @@ from acoustic_jax.sharding import everywhere
 from acoustic_jax.system import System, Variables
 
 DIAGNOSTICS = ("gradient_norm", "learning_rate")  # What `train_step` returns beside the losses.
+RATE = "optimizer.learning_rate"
 
 
 class State(NamedTuple):
@@ -48,6 +50,7 @@ class Learner:
     Attributes:
       rate: the learning rate at each step, for the log.
       frozen: globs of the layers that are not trained.
+      at_rate: gives `optimizer` and `rate` for another learning rate.
     """
 
     system: System
@@ -56,21 +59,38 @@ class Learner:
     optimizer: optax.GradientTransformation
     rate: optax.Schedule
     frozen: tuple[str, ...] = ()
+    at_rate: Callable[[Any], dict[str, Any]] = dataclasses.field(kw_only=True)
 
     @classmethod
     def from_config(
         cls, config: ConfigDict, classes: Sequence[str], updates: int, updates_per_step: int = 1
     ) -> "Learner":
         """Builds a config's learner, whose learning-rate schedule lasts for `updates`."""
-        optimizer = build(config, "optimizer")
-        schedule = optimizer.make_schedule(updates)
+        options = build(config, "optimizer")
+
+        def at_rate(rate: Any) -> dict[str, Any]:
+            own = dataclasses.replace(options, learning_rate=rate)
+            schedule = own.make_schedule(updates)
+            return {
+                "optimizer": own.make(updates),
+                "rate": lambda n: schedule(n * updates_per_step),
+            }
+
         return cls(
             System.from_config(config, classes),
             build(config, "loss"),
             build(config, "policy").adapt_augmentation(config, build(config, "augmentation")),
-            optimizer.make(updates),
-            lambda step: schedule(step * updates_per_step),
-            config.train.freeze,
+            frozen=config.train.freeze,
+            at_rate=at_rate,
+            **at_rate(options.learning_rate),
+        )
+
+    def varied(self, values: Mapping[str, Any]) -> "Learner":
+        """A copy with other values, which may be traced, for `RATE` or for keys of the loss."""
+        weights = {key.removeprefix("loss."): x for key, x in values.items() if key != RATE}
+        loss = dataclasses.replace(self.loss, **weights) if weights else self.loss
+        return dataclasses.replace(
+            self, loss=loss, **self.at_rate(values[RATE]) if RATE in values else {}
         )
 
     def trainable(self, variables: Variables) -> dict[tuple[str, ...], Array]:
@@ -135,7 +155,7 @@ def loss_and_gradients(
 
     def objective(params: Any) -> tuple[Array, Any]:
         with fast_gradients(True), nn.intercept_methods(learner.keep_frozen_statistics):
-            outputs, statistics = system.model.apply(
+            outputs, statistics = system.apply(
                 _with_params(variables, params),
                 features,
                 frames,
@@ -152,9 +172,8 @@ def loss_and_gradients(
     return losses, variables | statistics, gradients
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-def train_step(
-    learner: Learner, state: State, batch: Batch, key: Array, step: int
+def update(
+    learner: Learner, state: State, batch: Batch, key: Array, step: int | Array
 ) -> tuple[State, dict[str, Array]]:
     """Returns the state after one update, and the batch's losses with the `DIAGNOSTICS`."""
     key = jax.random.fold_in(key, step)
@@ -165,19 +184,25 @@ def train_step(
     return State(_with_params(variables, optax.apply_updates(params, updates)), opt_state), losses
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def eval_step(
-    system: System, loss: Loss, variables: Variables, batch: Batch
-) -> tuple[dict[str, Array], Array]:
-    """A batch's losses, and each row's scores."""
-    features, frames = system.model_inputs(batch.inputs, batch.lengths)
-    outputs = system.apply(variables, features, frames)
-    scores = everywhere(system.task.scores(outputs, frames))
-    return _losses(system, loss, outputs, batch.targets, frames, batch.events), scores
+train_step = jax.jit(update, static_argnums=0, donate_argnums=1)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def input_stats_step(system: System, variables: Variables, batch: Batch) -> Variables:
-    """Adds a batch to the statistics that standardise the model's input."""
+def eval_step(
+    learner: Learner, values: Mapping[str, Any], variables: Variables, batch: Batch, store: Any
+) -> tuple[dict[str, Array], Array]:
+    """A batch's losses and number of `clips`, and each row's scores. See `Learner.varied`."""
+    system, batch = learner.system, with_inputs(batch, store)
     features, frames = system.model_inputs(batch.inputs, batch.lengths)
+    outputs = system.apply(variables, features, frames)
+    losses = _losses(
+        system, learner.varied(values).loss, outputs, batch.targets, frames, batch.events
+    )
+    return losses | {"clips": (frames > 0).sum()}, everywhere(system.task.scores(outputs, frames))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def input_stats_step(system: System, variables: Variables, batch: Batch, store: Any) -> Variables:
+    """Adds a batch to the statistics that standardise the model's input."""
+    features, frames = system.model_inputs(*with_inputs(batch, store)[:2])
     return system.apply(variables, features, frames, mutable=["input_stats"])[1]

@@ -24,7 +24,7 @@ class Stop:
     def __init__(self, mesh: Mesh) -> None:
         self._mesh, self._signal_number = mesh, 0
         self._old_handlers: dict[int, Any] = {}
-        self._calls, self._interval, self._last_vote = 0, 1, time.monotonic()
+        self._steps, self._interval, self._last_vote = 0, 1, time.monotonic()
 
     def __enter__(self) -> "Stop":
         return self
@@ -39,33 +39,34 @@ class Stop:
         self._signal_number = number
         signal.signal(number, self._old_handlers[number])
 
-    def check(self, running: Any) -> None:
-        """Raises `Interrupted` if a signal has arrived. Every process calls it after each step.
+    @property
+    def steps_per_second(self) -> int:
+        """About how fast the run goes, and at least 1. It is the same in every process."""
+        return self._interval
 
-        `running` is that step's output, which may still be being computed.
+    def check(self, running: Any, steps: int = 1) -> None:
+        """Raises `Interrupted` if a signal has arrived. Every process calls it after some `steps`.
+
+        `running` is their output, which may still be being computed.
         """
         if not self._old_handlers and threading.current_thread() is threading.main_thread():
             for taken in signal.SIGINT, signal.SIGTERM:
                 self._old_handlers[taken] = signal.getsignal(taken) or signal.SIG_DFL
                 signal.signal(taken, self._record_signal)
-        if number := self._vote(running) if jax.process_count() > 1 else self._signal_number:
+        self._steps += steps
+        number = self._signal_number if jax.process_count() == 1 else 0
+        if self._steps >= self._interval:
+            speed = self._steps / max(time.monotonic() - self._last_vote, 1e-6)
+            number, self._interval = self._vote(running, min(round(speed), 2 * self._interval) or 1)
+            self._steps, self._last_vote = 0, time.monotonic()
+        if number:
             raise Interrupted(number)
 
-    def _vote(self, running: Any) -> int:
-        """Returns the signal number that the processes agree on, or 0.
-
-        They vote about once a second, and also agree on how many steps to wait until the next vote.
-        """
-        self._calls += 1
-        if self._calls < self._interval:
-            return 0
+    def _vote(self, running: Any, interval: int) -> tuple[int, int]:
+        """Agrees on a signal number or 0, and on the steps until the next vote, a second away."""
+        if jax.process_count() == 1:
+            return self._signal_number, interval
         jax.block_until_ready(running)  # On a CPU, two programs' collectives would interleave.
-        per_call = (time.monotonic() - self._last_vote) / self._calls
-        next_interval = np.clip(round(1 / per_call), 1, 2 * self._interval)
-        votes = np.tile(
-            np.array([self._signal_number, -next_interval], np.int32), (self._mesh.size, 1)
-        )
+        votes = np.tile(np.array([self._signal_number, -interval], np.int32), (self._mesh.size, 1))
         agreed = jnp.max(place(votes, by_batch(self._mesh), len(votes)), 0).block_until_ready()
-        number, self._interval = np.abs(np.asarray(agreed)).tolist()
-        self._calls, self._last_vote = 0, time.monotonic()
-        return number
+        return tuple(np.abs(np.asarray(agreed)).tolist())

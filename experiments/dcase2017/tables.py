@@ -7,8 +7,9 @@ from typing import Any
 
 from acoustic_jax.config import read_corpus
 from acoustic_jax.io.tables import label_cell, write_table
+from acoustic_jax.metrics.seeds import interval
 from experiments.dcase2017.plan import Study
-from experiments.study.tables import interval, verdict, write_markdown
+from experiments.study.tables import verdict, write_markdown
 
 # Chou et al. (2017), for the baseline and FrameCNN.
 _SCENES = {

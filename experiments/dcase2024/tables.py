@@ -11,9 +11,10 @@ import numpy as np
 from acoustic_jax.data.corpora.site import LABELS
 from acoustic_jax.io.tables import write_table
 from acoustic_jax.metrics.counting import counting_metrics
+from acoustic_jax.metrics.seeds import interval
 from experiments.dcase2024.plan import FEATURES, LOSSES, Cell, Study, cells, site_counts
 from experiments.dcase2024.stand_ins import STAND_INS
-from experiments.study.tables import interval, verdict, write_markdown
+from experiments.study.tables import verdict, write_markdown
 
 _METRICS = {"kendall_tau": "tau", "rmse": "RMSE"}
 _COLUMNS = list(itertools.product(_METRICS, LABELS))

@@ -47,14 +47,14 @@ def work_through(
     prepare: Callable[[runner.Job], None] = lambda _: None,
     prepare_seconds: float = 0,
 ) -> None:
-    """Says how long the jobs will take, then runs them. The tables are rewritten after each."""
+    """Says how long the jobs will take, then runs them. The tables are rewritten as they end."""
     left = datetime.timedelta(minutes=round((estimate(jobs) + prepare_seconds) / 60))
     print(f"{len(jobs)} runs to do, in about {left} on this machine.", flush=True)
     if arguments.estimate:
         return
     write_tables()
-    for job in jobs:
-        prepare(job)
-        runner.run(job)
+    for group in runner.groups(jobs):
+        prepare(group[0])
+        runner.run(group)
         write_tables()
     print(f"\nTables: {arguments.out / 'tables'}")

@@ -9,11 +9,12 @@ import jax
 from ml_collections import ConfigDict
 
 from acoustic_jax import load
-from acoustic_jax.config import load_config
+from acoustic_jax.config import load_config, resolve
 from acoustic_jax.errors import UserError
 from acoustic_jax.inference.predictor import Predictor
 from acoustic_jax.io.files import atomic
-from acoustic_jax.training.loop import train_and_evaluate
+from acoustic_jax.training.grouping import together
+from acoustic_jax.training.loop import train_together
 
 _SCORES = "scores.json"
 
@@ -58,11 +59,19 @@ def pin_settings(out: Path, settings: Mapping[str, Any]) -> None:
         raise UserError(f"{out}: holds a study with another {', '.join(changed)}; use a new folder")
 
 
-def run(job: Job) -> None:
-    print(f"\n{job.workdir}", flush=True)
-    best = train_and_evaluate(job.config, job.workdir)
-    scores = job.score(load(job.workdir)) if job.score else {}
-    _write_json(
-        job.workdir / _SCORES, scores | {"best_epoch": best.epoch, "val_loss": best.val_loss}
-    )
+def groups(jobs: Sequence[Job]) -> list[list[Job]]:
+    """The jobs that can train together. A chain's earlier job is in an earlier group."""
+    return [[jobs[k] for k in group] for group in together([resolve(job.config) for job in jobs])]
+
+
+def run(jobs: Sequence[Job]) -> None:
+    """Trains one of `groups`, and scores each of its runs."""
+    print("", *(job.workdir for job in jobs), sep="\n", flush=True)
+    outcomes = train_together([resolve(job.config) for job in jobs], [job.workdir for job in jobs])
+    for job, best in zip(jobs, outcomes, strict=True):
+        if isinstance(best, UserError):
+            raise UserError(f"{job.workdir}: {best}")
+        scores = job.score(load(job.workdir)) if job.score else {}
+        kept = {"best_epoch": best.epoch, "val_loss": best.val_loss}
+        _write_json(job.workdir / _SCORES, scores | kept)
     jax.clear_caches()  # Or hundreds of runs' compiled steps would stay in memory.

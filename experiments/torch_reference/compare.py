@@ -100,7 +100,7 @@ def run_jax(config: ConfigDict, dtype: str) -> Results:
     # A trace that forgets at once holds the last gradients, which spares a second compilation.
     learner = dataclasses.replace(learner, optimizer=optax.chain(optax.trace(0), learner.optimizer))
     weights = {name: x.numpy() for name, x in _initial_model(config).state_dict().items()}
-    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(dtype == "float64"):
         variables = from_state_dict(system, jax.eval_shape(system.init, key), weights)
         variables = jax.tree.map(lambda x: x.astype(dtype), variables)
         features, frames = system.model_inputs(*_batch(config, 0, dtype)[:2])

@@ -109,7 +109,7 @@ def test_a_signal_saves_its_step_and_the_run_ends_as_an_undisturbed_one(
             train(SCENES, tones, tmp_path, overrides)
         return sorted(path.name for path in (tmp_path / "checkpoints").iterdir())
 
-    assert signal_in("train_step", 2, signal.SIGTERM) == ["paused-2"]  # Of 3 in an epoch.
+    assert signal_in("train_steps", 2, signal.SIGTERM) == ["paused-2"]  # Of 3 in an epoch.
     with pytest.raises(UserError, match="another config"):
         train(SCENES, tones, tmp_path, overrides | {"seed": 1})
     assert signal_in("eval_step", 2, signal.SIGINT) == ["3", "paused-6"]
@@ -242,12 +242,13 @@ def test_a_diverging_run_stops(site, tmp_path):
 
 
 def test_a_nan_keeps_the_last_good_checkpoint(site, counting_run, tmp_path, monkeypatch):
-    workdir, step = shutil.copytree(counting_run, tmp_path / "run"), loop.train_step
+    workdir, step = shutil.copytree(counting_run, tmp_path / "run"), loop.train_steps
 
-    def poisoned(learner, state, batch, *rest):
-        return step(learner, state, batch._replace(targets=batch.targets * np.nan), *rest)
+    def poisoned(learner, room, states, variants, batches, *rest):
+        batches = [batch._replace(targets=batch.targets * np.nan) for batch in batches]
+        return step(learner, room, states, variants, batches, *rest)
 
-    monkeypatch.setattr(loop, "train_step", poisoned)
+    monkeypatch.setattr(loop, "train_steps", poisoned)
     with pytest.raises(UserError, match="loss is nan near step"):
         train("counting_default:scratch", site, workdir, COUNTING_RUN | {"train.epochs": 5})
     assert outcome(workdir) == outcome(counting_run)

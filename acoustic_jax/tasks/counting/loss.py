@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from acoustic_jax.components import option
 from acoustic_jax.errors import UserError
-from acoustic_jax.losses import Loss, Outputs, masked_mean, matching_loss
+from acoustic_jax.losses import Loss, Outputs, is_on, masked_mean, matching_loss
 from acoustic_jax.models.layers import frame_mask
 from acoustic_jax.sharding import everywhere
 from acoustic_jax.tasks.counting.timing import timed_losses
@@ -39,11 +39,11 @@ class CountingLoss(Loss):
         counts, mask = outputs["counts"], frames > 0
         squares = optax.squared_error(counts, targets)
         parts = {"mse": masked_mean(squares.mean(1), mask)}
-        if self.matching_weight:
+        if is_on(self.matching_weight):
             # Gathered once, as a sort of rows that are on many devices takes many exchanges.
             rows = everywhere(jnp.stack(jnp.broadcast_arrays(counts, targets, mask[:, None])))
             parts["matching"] = jax.vmap(matching_loss, 1)(rows[0], rows[1], rows[2] > 0).mean()
-        if self.likelihood_weight:
+        if is_on(self.likelihood_weight):
             if "variances" not in outputs:
                 raise UserError("this model gives no variances; set loss.likelihood_weight=0")
             variance = count_variance(counts, outputs["variances"].sum(1))
