@@ -1,5 +1,3 @@
-import sys
+from acoustic_jax.cli.main import program
 
-from acoustic_jax.cli.main import main
-
-sys.exit(main())
+program()

@@ -11,6 +11,7 @@ from flax import linen as nn
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
+from acoustic_jax import traces
 from acoustic_jax.config import RunOptions, build, own_components, task_type
 from acoustic_jax.errors import UserError
 from acoustic_jax.features.frontend import Features, Frontend
@@ -65,9 +66,24 @@ class System:
         """Returns the model's initial variables."""
         return dict(self._init(key)[1])
 
+    @property
+    def is_remembered(self) -> bool:
+        """Whether what is traced from this system may be kept on a disk; see `traces`."""
+        return traces.can_remember((self.task, self.frontend, self.model))
+
+    def _shapes(self) -> tuple[Outputs, Variables]:
+        def trace() -> Any:
+            return jax.eval_shape(lambda: self._init(jax.random.key(0)))
+
+        return traces.remembered(("shapes", self), trace) if self.is_remembered else trace()
+
     def output_shapes(self) -> Outputs:
         """Returns the shapes of the model's outputs for one second of sound, by name."""
-        return jax.eval_shape(self._init, jax.random.key(0))[0]
+        return self._shapes()[0]
+
+    def variable_shapes(self) -> Variables:
+        """Returns the shapes of the model's variables."""
+        return dict(self._shapes()[1])
 
     @property
     def has_frame_scores(self) -> bool:

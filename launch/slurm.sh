@@ -14,4 +14,5 @@ set -euo pipefail
 export ACOUSTIC_JAX_CACHE=${ACOUSTIC_JAX_CACHE:-$SLURM_SUBMIT_DIR/runs/cache}
 
 # SIGTERM, two minutes before the time limit, saves the step. Submit again to resume.
-srun acoustic-jax train --distributed "$@"
+# From Slurm 22.05, srun does not inherit the cores. JAX gives each task one GPU of its node.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" acoustic-jax train --distributed "$@"

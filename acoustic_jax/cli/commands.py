@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
@@ -12,7 +11,8 @@ from typing import Any
 from acoustic_jax import load
 from acoustic_jax.cli.printing import format_metrics
 from acoustic_jax.errors import UserError
-from acoustic_jax.io.files import cache_dir, is_pretrained
+from acoustic_jax.io.files import cache_dir, cache_url, is_pretrained
+from acoustic_jax.io.remote import without_telemetry
 
 
 def _unraisable(event: Any) -> None:
@@ -21,7 +21,11 @@ def _unraisable(event: Any) -> None:
         sys.__unraisablehook__(event)
 
 
-def set_up_libraries() -> None:
+def set_up_libraries(*, distributed: bool = False) -> None:
+    """Quietens the libraries, and gives JAX a cache of compiled code.
+
+    Only the first process writes to that, so `distributed` ones share it through any bucket.
+    """
     import absl.logging
     import jax
 
@@ -31,7 +35,10 @@ def set_up_libraries() -> None:
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     sys.unraisablehook = _unraisable
     if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", os.fspath(cache_dir() / "compiled"))
+        without_telemetry()
+        jax.config.update(
+            "jax_compilation_cache_dir", f"{(distributed and cache_url()) or cache_dir()}/compiled"
+        )
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
@@ -97,12 +104,15 @@ def train(arguments: Namespace) -> None:
     peers = arguments.coordinator, arguments.processes, arguments.process_id
     if peers.count(None) not in (0, 3) or (peers[0] and peers[2] >= peers[1]):
         raise UserError("--coordinator goes with --processes N and a --process-id from 0 to N - 1")
+    distributed = bool(arguments.distributed or peers[0])
+    if arguments.local_devices and not distributed:
+        raise UserError("--local-devices goes with --coordinator or --distributed")
 
     from acoustic_jax.training.hosts import joined
     from acoustic_jax.training.loop import train_and_evaluate
 
-    set_up_libraries()
-    with joined(*peers) if arguments.distributed or peers[0] else contextlib.nullcontext():
+    set_up_libraries(distributed=distributed)
+    with joined(*peers, arguments.local_devices) if distributed else contextlib.nullcontext():
         train_and_evaluate(config, arguments.workdir)
 
 
@@ -127,9 +137,11 @@ def evaluate(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     from acoustic_jax.cli.predict import run_predict
+    from acoustic_jax.traces import kept_in
 
     set_up_libraries()
-    run_predict(arguments)
+    with kept_in(cache_dir() / "traced"):
+        run_predict(arguments)
 
 
 def export(arguments: Namespace) -> None:

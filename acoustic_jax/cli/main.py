@@ -1,12 +1,13 @@
 """The command line's arguments. It imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
+import gc
 import io
 import logging
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from acoustic_jax import __version__
 from acoustic_jax.errors import UserError, exit_status
@@ -14,6 +15,7 @@ from acoustic_jax.io.remote import is_remote
 
 _OVERRIDE = "--config."
 _MAX_SECONDS = 3600
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # At Python's 2,000, collecting is a fifth of the start-up.
 _TRAIN_HELP = """\
 Any key in docs/reference.md can be set as --config.KEY=VALUE. Every config has:
   data.root         a folder of a challenge's data, or one with a manifest.csv
@@ -211,6 +213,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--coordinator", type=_address, metavar="HOST:PORT", help="or join process 0 there")
     add("--processes", type=_at_least(1), metavar="N", help="with --coordinator: how many")
     add("--process-id", type=_at_least(0), metavar="K", help="with --coordinator: this one")
+    text = "this process's GPUs, where a host has several processes"
+    add("--local-devices", type=_channels, default=(), metavar="0,1", help=text)
 
     add = command(
         "sweep", "train a grid of configs and seeds, and tabulate their scores", _SWEEP_HELP
@@ -354,3 +358,11 @@ def _dispatch(argv: Sequence[str]) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line, and returns its exit status."""
     return run_command("acoustic-jax", lambda: _dispatch(sys.argv[1:] if argv is None else argv))
+
+
+def program() -> NoReturn:
+    """Runs the command line as a whole process, which may be sparing with garbage collection."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()  # Or leaving would search all of the libraries' objects once more.
+    sys.exit(status)

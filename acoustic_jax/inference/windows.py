@@ -1,7 +1,9 @@
 """Running a model over recordings of any length, a batch of windows at a time."""
 
+import collections
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,13 +17,20 @@ from acoustic_jax.data.inspection import Inspection, inspect_array
 from acoustic_jax.data.source import Read
 from acoustic_jax.io.parallel import map_files
 from acoustic_jax.runs.trained import Trained
+from acoustic_jax.sharding import by_batch, make_mesh, replicated
 from acoustic_jax.system import System, Variables
 from acoustic_jax.tasks.decoding import Window
+from acoustic_jax.traces import remembered
 
-# Samples in a batch. A CPU gains nothing from more than a minute of four channels.
+# Samples in a device's batch. A CPU gains nothing from more than a minute of four channels.
 _CPU_BATCH_SAMPLES = 2**22
 _ACCELERATOR_BATCH_SAMPLES = 2**26
 _MARGINS_IN_WINDOW = 16  # So overlapping windows repeat an eighth of the work.
+_MAX_PADDING = 0.05  # Of the rows. With the next figure, padding adds at most a quarter in all.
+_SIZES_IN_OCTAVE = 4
+_COMPILING_IN_SAMPLES = (
+    2**26
+)  # A CPU predicts about this many in the time that a new size compiles.
 
 
 class _Span(NamedTuple):
@@ -50,6 +59,60 @@ def predict_step(
         system.task.frame_scores(outputs) if "frames" in extras else None,
         outputs["embedding"] if "embedding" in extras else None,
     )
+
+
+@functools.lru_cache(64)
+def _remembered_step(system: System, extras: tuple[str, ...], *samples: Any) -> Any:
+    """`predict_step` for samples of one shape and dtype, which a later process need not trace."""
+
+    def trace() -> bytearray:
+        lengths = jax.ShapeDtypeStruct(samples[0][:1], np.int32)
+        inputs = system.variable_shapes(), jax.ShapeDtypeStruct(*samples), lengths
+        return jax.export.export(predict_step)(system, *inputs, extras).serialize()
+
+    return jax.jit(jax.export.deserialize(remembered((system, extras, samples), trace)).call)
+
+
+def _predict(
+    member: Trained, samples: np.ndarray, lengths: np.ndarray, extras: tuple[str, ...]
+) -> Any:
+    """Starts `predict_step` on this process's devices, or on one if they cannot share the rows."""
+    system, variables, devices = member.system, member.variables, jax.local_devices()
+    if len(devices) > 1 and len(samples) % len(devices) == 0:
+        with jax.set_mesh(mesh := make_mesh(devices)):
+            rows = jax.device_put((samples, lengths), by_batch(mesh))
+            return predict_step(system, jax.device_put(variables, replicated(mesh)), *rows, extras)
+    if system.is_remembered:
+        step = _remembered_step(system, extras, samples.shape, samples.dtype)
+        return step(variables, samples, lengths)
+    return predict_step(system, variables, samples, lengths, extras)
+
+
+def _rows(windows: int, most: int, devices: int) -> int:
+    """The rows in a batch: as many as leave little padding, from few choices, to compile few."""
+    choices = (devices << k for k in reversed(range(max(most, 1).bit_length())))
+    return next((n for n in choices if -windows % n <= _MAX_PADDING * windows), 1)
+
+
+def _tightened(plan: list[tuple[int, _Span]], usual: int, channels: int) -> list[tuple[int, _Span]]:
+    """Gives windows a size close to their length, wherever that saves more than it compiles."""
+
+    def close(span: _Span) -> int:
+        steps = math.ceil(_SIZES_IN_OCTAVE * math.log2((span.stop - span.start) / usual))
+        return max(span.stop - span.start, math.ceil(usual * 2 ** (steps / _SIZES_IN_OCTAVE)))
+
+    saved = collections.Counter[int]()
+    for size, span in plan:
+        saved[close(span)] += max(0, size - close(span)) * channels
+    return [
+        (
+            min(size, close(span))
+            if saved[close(span)] > _COMPILING_IN_SAMPLES and not (span.before or span.after)
+            else size,
+            span,
+        )
+        for size, span in plan
+    ]
 
 
 def _average(members: Sequence[Any]) -> Any:
@@ -92,7 +155,7 @@ def _plan(members: Sequence[Trained], lengths: Sequence[int]) -> list[tuple[int,
             size = clip_samples // 4
         edges = (length * number // count for number in range(count + 1))
         plan += [(size, _Span(index, *span)) for span in itertools.pairwise(edges)]
-    return sorted(plan)
+    return sorted(_tightened(plan, clip_samples, system.frontend.channels))
 
 
 def run_windows(
@@ -107,6 +170,7 @@ def run_windows(
       extras: as for `predict_step`.
     """
     plan, frontend = _plan(members, lengths), members[0].system.frontend
+    sizes = collections.Counter(size for size, _ in plan)
     budget = _CPU_BATCH_SAMPLES if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_SAMPLES
 
     def load(item: tuple[int, _Span]) -> tuple[int, Any, np.ndarray]:
@@ -119,13 +183,12 @@ def run_windows(
         bar = tqdm(plan, "Predicting", unit="clip", delay=2)
         clips: Iterator[Any] = map_files(load, bar)
         for size, group in itertools.groupby(clips, lambda clip: clip[0]):
-            rows = 1 if len(plan) == 1 else max(1, budget // (size * frontend.channels))
+            most = budget // (size * frontend.channels)
+            rows = _rows(sizes[size], most, jax.local_device_count())
             while batch := list(itertools.islice(group, rows)):
                 samples = pad_time([clip for *_, clip in batch], rows, size)
                 real = pad_rows([clip.shape[1] for *_, clip in batch], rows, np.int32)
-                found = [
-                    predict_step(m.system, m.variables, samples, real, extras) for m in members
-                ]
+                found = [_predict(member, samples, real, extras) for member in members]
                 yield [span for _, span, _ in batch], found
 
     def windows() -> Iterator[tuple[int, Window]]:

@@ -10,8 +10,6 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from bs4 import UnicodeDammit
-
 from acoustic_jax.errors import UserError, fault, listing
 from acoustic_jax.io.files import atomic
 
@@ -129,6 +127,8 @@ def _decimal_mark(cells: Sequence[str], delimiter: str) -> str:
 
 def read_text(path: Path) -> str:
     """Decodes as a byte-order mark says, or else as UTF-8, or else as Windows-1252."""
+    from bs4 import UnicodeDammit  # Slow to import, and `predict` may read no table.
+
     if path.is_dir() or not path.exists():
         raise UserError(f"{path}: no such file")
     if path.stat().st_size > MAX_BYTES:

@@ -71,10 +71,11 @@ class Store(contextlib.ExitStack):
             raise UserError(f"{workdir}: cannot be trained in; name a new folder, with init_from")
         self.name = absolute(workdir)
         self._writes: list[Future[None]] = []
+        self._check_lock: Callable[[], None] = lambda: None
 
     def look(self, config: ConfigDict) -> Progress:
         """Returns the run's progress, or refuses another run. It needs no lock and no audio."""
-        self.folder, self.upload = self.enter_context(layout.on_disk(self.name))
+        self.folder, self._push = self.enter_context(layout.on_disk(self.name))
         exists = (self.folder / layout.RUN_FILE).exists()
         run = layout.read_run(self.folder) if exists else None
         if not run or not (latest := checkpoints.latest(self.folder)):
@@ -84,11 +85,17 @@ class Store(contextlib.ExitStack):
         saved = checkpoints.list_checkpoints(self.folder)
         return Progress(settings, decisions, saved, latest, run.train_clips)
 
+    def upload(self, *, remove: bool = False) -> None:
+        """Sends a bucket's workdir its changes, unless another run has taken over its lock."""
+        self._check_lock()
+        self._push(remove=remove)
+
     def _lock(self) -> None:
         """Takes the workdir's lock. On a disk, the system frees it if the process dies."""
         refusal = f"{self.name}: another run is training there now"
         if remote.is_remote(self.name):
-            self.enter_context(remote.lease(f"{self.name}/{layout.LOCK_FILE}", refusal))
+            lease = remote.lease(f"{self.name}/{layout.LOCK_FILE}", refusal)
+            self._check_lock = self.enter_context(lease)
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         try:

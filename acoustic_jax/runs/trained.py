@@ -50,7 +50,7 @@ def load_trained(place: Place) -> Trained:
             System.from_config(run.settings, run.classes),
             workdir.read_tuning(folder, step),
         )
-        shapes = jax.eval_shape(system.init, jax.random.key(0))
+        shapes = system.variable_shapes()
         variables = jax.device_put(checkpoints.restore_variables(folder, step, shapes))
         history = workdir.read_metrics(folder)
     return Trained(run, with_tuning(system, tuning), variables, step, tuning, history)

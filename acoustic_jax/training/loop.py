@@ -29,7 +29,7 @@ from acoustic_jax.training.collapse import symptoms
 from acoustic_jax.training.datasets import Feed
 from acoustic_jax.training.epochs import fit
 from acoustic_jax.training.grouping import differences
-from acoustic_jax.training.hosts import on_leader
+from acoustic_jax.training.hosts import elect_leader, on_leader
 from acoustic_jax.training.member import Member
 from acoustic_jax.training.selection import is_finished
 from acoustic_jax.training.steps import Learner, State, init_state, input_stats_step
@@ -96,6 +96,7 @@ def train_together(
       Each run's best checkpoint or, if its loss stopped being finite, the error that says so.
     """
     source, outcomes = build(configs[0], "source", **given), dict[Store, Checkpoint | UserError]()
+    elect_leader(configs[0].data.root, workdirs[0])
     with contextlib.ExitStack() as stack:
         stores = [stack.enter_context(Store(workdir)) for workdir in workdirs]
         unfinished = []

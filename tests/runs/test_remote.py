@@ -1,11 +1,13 @@
-"""`gs://`, with a file system in memory in the place of Google's."""
+"""`gs://` through the real gcsfs, with a server on this machine in the place of Google's."""
 
+import contextlib
 import shutil
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import fsspec
 import pytest
-from etils.epath import backend
-from fsspec.implementations.memory import MemoryFileSystem
 
 import acoustic_jax
 from acoustic_jax.data import builders
@@ -13,61 +15,39 @@ from acoustic_jax.errors import UserError
 from acoustic_jax.io import remote
 from acoustic_jax.runs.workdir import on_disk
 from experiments.kills import outcome
+from tests.bucket import serve_bucket
 from tests.helpers import train
 
 URL = "gs://bucket/run"
 CONSTANT = {"optimizer.schedule": "constant"}
 
 
-class Bucket(MemoryFileSystem):
-    protocol, cachable = "gs", False
-
-    def __init__(self):
-        super().__init__()
-        self.store, self.pseudo_dirs, self.history = {}, [""], []
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return super()._strip_protocol(str(path).removeprefix("gs:/"))
-
-    def _open(self, path, mode="rb", **options):
-        if "w" in mode:
-            self.history.append(dict(self.store))
-        return super()._open(path, mode, **options)
-
-    def rm_file(self, path):
-        self.history.append(dict(self.store))
-        super().rm_file(path)
-
-
 @pytest.fixture
 def bucket(monkeypatch):
-    bucket, usual = Bucket(), backend.fsspec_backend._get_filesystem
-    monkeypatch.setattr(
-        backend.fsspec_backend,
-        "_get_filesystem",
-        lambda name: usual(name) if name == "file" else bucket,
-    )
-    monkeypatch.setenv("EPATH_USE_TF", "0")
-    monkeypatch.setattr(remote, "BEAT_SECONDS", 0.1)
-    return bucket
+    monkeypatch.setenv("GCSFS_NO_TELEMETRY", "1")
+    monkeypatch.setattr(remote, "BEAT_SECONDS", 0.2)
+    with serve_bucket() as server:
+        options = {"token": "anon", "endpoint_url": f"http://127.0.0.1:{server.server_port}"}
+        monkeypatch.setitem(fsspec.config.conf, "gs", options)
+        yield server
 
 
 def test_a_run_in_a_bucket_resumes_and_is_whole_at_every_moment(bucket, run, site, tmp_path):
-    bucket.pipe(f"{URL}/notes.txt", b"mine")
+    for name in "notes.txt", "", "checkpoints/", "checkpoints/../../up":  # Two are placeholders.
+        bucket.put(f"run/{name}", b"mine")
     for workdir, epochs in (URL, 1), (URL, 3), (tmp_path / "local", 3):
         train("counting_default:scratch", site, workdir, CONSTANT | {"train.epochs": epochs})
     with on_disk(URL) as (folder, _):
         assert outcome(folder) == outcome(tmp_path / "local")
-    assert bucket.cat(f"{URL}/notes.txt") == b"mine" and not bucket.exists(f"{URL}/.lock")
+    assert bucket.objects["run/notes.txt"].data == b"mine" and "run/.lock" not in bucket.objects
     assert "clips: 3" in run("evaluate", "--workdir", URL)
     train(
         "counting_default:scratch", site, tmp_path / "tuned", {"init_from": URL, "train.epochs": 1}
     )
 
     moments, whole = [], {}
-    for moment in list(bucket.history):
-        bucket.store = moment
+    for moment in bucket.history[::2]:
+        bucket.objects = moment
         with on_disk(URL) as (folder, _):
             saved = {p.name: len(list(p.rglob("*"))) for p in folder.glob("checkpoints/*")}
         moments.append(bool(saved))
@@ -82,11 +62,45 @@ def test_a_live_lock_is_refused_and_a_dead_one_is_taken(bucket):
         remote.lease(f"{URL}/.lock", "busy"),
     ):
         pass
-    bucket.pipe(f"{URL}/.lock", b"left behind")
-    with remote.lease(f"{URL}/.lock", "busy"):
-        assert bucket.cat(f"{URL}/.lock") != b"left behind"
+    bucket.put("run/.lock", b"left behind")
+    with remote.lease(f"{URL}/.lock", "busy") as check:
+        check()
+        assert bucket.objects["run/.lock"].data != b"left behind"
     with pytest.raises(UserError, match=r"no run\.json"):
         acoustic_jax.load(URL)
+
+
+@pytest.mark.parametrize("abandoned", [False, True])
+def test_of_runs_that_start_at_once_one_gets_the_lock(bucket, abandoned):
+    if abandoned:
+        bucket.put("run/.lock", b"left behind")
+    all_have_tried = threading.Barrier(6, timeout=60)
+
+    def attempt(_):
+        with contextlib.suppress(UserError), remote.lease(f"{URL}/.lock", "busy"):
+            all_have_tried.wait()
+            return True
+        all_have_tried.wait()
+        return False
+
+    with ThreadPoolExecutor(6) as pool:
+        assert sum(pool.map(attempt, range(6))) == 1
+
+
+def test_a_run_that_lost_its_lock_leaves_the_new_holder_alone(bucket):
+    with remote.lease(f"{URL}/.lock", "busy") as check:
+        taken = bucket.put("run/.lock", b"another")
+        time.sleep(2 * remote.BEAT_SECONDS)
+        with pytest.raises(UserError, match="busy"):
+            check()
+    assert bucket.objects["run/.lock"] == taken
+
+
+def test_what_another_process_writes_is_read_at_once(bucket):
+    for name in "metrics.jsonl", "run.json":
+        bucket.put(f"run/{name}", name.encode())
+        with on_disk(URL) as (folder, _):
+            assert (folder / name).read_text() == name
 
 
 def test_data_is_prepared_once_for_many_runs_and_hosts(bucket, site, tmp_path, monkeypatch):
