@@ -15,6 +15,10 @@ __version__ = "0.1.0"
 if not (Path(__file__).parent / "configs").is_dir():
     __path__.append(str(Path(__file__).parents[1]))
 
+# The `plan` extra installs JAX's CUDA plugin, whose check of the drivers crashes without a GPU.
+if not any(Path("/dev", name).exists() for name in ("nvidia0", "nvidiactl", "dxg")):
+    os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
+
 
 def load(
     workdir: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],

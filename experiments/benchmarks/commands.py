@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from tabulate import tabulate
 
@@ -20,19 +21,31 @@ from acoustic_jax.data.corpora.site import LABELS, read_counts
 from acoustic_jax.io.tables import write_table
 
 
-def timed(folder: Path, *words: object) -> str:
-    """Runs a command, and returns its seconds and peak memory."""
+class Cost(NamedTuple):
+    """A command's seconds, and its peak memory in bytes."""
+
+    seconds: float
+    peak: int
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.peak / 1e9:.1f} GB"
+
+
+def timed(folder: Path, *words: object, checkout: Path | None = None) -> Cost:
+    """Runs a command with its cache in `folder`, and with the package of `checkout` if given."""
     start, environment = (
         time.perf_counter(),
         os.environ | {"ACOUSTIC_JAX_CACHE": str(folder / "cache")},
     )
     command = [sys.executable, "-m", "acoustic_jax", *map(str, words)]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, cwd=checkout, env=environment, stdout=subprocess.DEVNULL
+    ) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{' '.join(command)} failed")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{time.perf_counter() - start:.1f} s, {peak / 1e9:.1f} GB"
+    return Cost(time.perf_counter() - start, peak)
 
 
 def repeat_site(source: Path, root: Path, clips: int) -> None:
@@ -72,7 +85,7 @@ def main() -> None:
                 predict = timed(folder, "predict", *run, "--out", folder / "out", folder / "site")
                 epoch = json.loads((folder / start / "metrics.jsonl").read_text())
                 waiting = epoch["time/input_wait_seconds"] / epoch["time/train_seconds"]
-                table.append([clips, start, train, f"{waiting:.1%}", predict])
+                table.append([clips, start, str(train), f"{waiting:.1%}", str(predict)])
     headers = ["Clips", "Start", "train, one epoch", "Waiting for input", "predict"]
     print(tabulate(table, headers, "github"))
 

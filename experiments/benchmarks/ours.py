@@ -35,7 +35,8 @@ def prepare(row: Row, peer: str, dtype: str, folder: Path) -> Callable[[], Any]:
         predictor, paths = acoustic_jax.load(folder / "run"), row.files(folder)
         return lambda: predictor.predict(paths)
 
-    batch = jax.device_put(Batch(samples, np.full(row.clips, samples.shape[-1]), row.targets()))
+    inputs = row.features() if row.kind == "cached step" else samples
+    batch = jax.device_put(Batch(inputs, np.full(row.clips, samples.shape[-1]), row.targets()))
 
     def step() -> float:
         nonlocal state

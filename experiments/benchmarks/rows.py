@@ -7,7 +7,8 @@ import numpy as np
 import soundfile
 from ml_collections import ConfigDict
 
-from acoustic_jax.config import load_config
+from acoustic_jax.config import expand, load_config
+from acoustic_jax.system import make_frontend
 
 
 class Row(NamedTuple):
@@ -15,7 +16,8 @@ class Row(NamedTuple):
 
     Attributes:
       title: for the table.
-      kind: "features" and "step" start from samples in memory, and "predict" from FLAC files.
+      kind: "features" and "step" start from samples in memory, "predict" from FLAC files, and
+        "cached step" from features, with no augmentation.
       config_name: the system.
       seconds: of each clip.
       clips: in each call.
@@ -31,7 +33,7 @@ class Row(NamedTuple):
 
     @property
     def config(self) -> ConfigDict:
-        return load_config(self.config_name)
+        return expand(load_config(self.config_name).to_dict() | {"augment": {}})
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -41,6 +43,10 @@ class Row(NamedTuple):
         features = self.config.features
         shape = self.clips, features.channels, self.seconds * features.sample_rate
         return np.random.default_rng(0).integers(-1000, 1000, shape, np.int16)
+
+    def features(self) -> tuple[np.ndarray, ...]:
+        rng, shapes = np.random.default_rng(0), make_frontend(self.config).shapes(self.samples())
+        return tuple(rng.standard_normal(x.shape, np.float32) for x in shapes)
 
     def targets(self) -> np.ndarray:
         return np.eye(len(self.classes), dtype=np.float32)[np.arange(self.clips) % 4]
@@ -60,4 +66,7 @@ ROWS = {
     "baseline_step": Row("baseline: step", "step", "counting_baseline", 60, 16, (3, 1.3)),
     "matching_step": Row("counting_matching: step", "step", "counting_matching", 60, 16, (2, 1.2)),
     "framecnn_step": Row("FrameCNN: step", "step", "scene_framecnn", 10, 64, (1.3, 1.2)),
+    "counter_step": Row("counting_default: step", "cached step", "counting_default", 60, 8, (1, 1)),
+    "scene_step": Row("scene_default: step", "cached step", "scene_default", 10, 16, (1, 1)),
+    "events_step": Row("events_default: step", "cached step", "events_default", 10, 16, (1, 1)),
 }

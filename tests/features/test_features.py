@@ -9,8 +9,9 @@ import soundfile
 from numpy.testing import assert_allclose
 
 from acoustic_jax.errors import UserError
-from acoustic_jax.features import gcc_phat, log_mel, log_power, phase_diff, stft
-from tests.helpers import make_system
+from acoustic_jax.features import framing, gcc_phat, log_mel, log_power, phase_diff, stft
+from acoustic_jax.features.frontend import Frontend
+from tests.helpers import assert_trees_close, make_system
 
 FEATURES = [log_mel, log_power, gcc_phat, phase_diff]
 
@@ -180,3 +181,17 @@ def test_a_signal_shorter_than_a_frame_gives_one(padding):
 def test_one_channel_has_no_pairs():
     with pytest.raises(UserError, match="at least 2 channels"):
         gcc_phat(noise(1, 3000))
+
+
+@pytest.mark.parametrize("clips_in_group", [2, 6])
+def test_an_accelerators_form_of_the_features_is_the_cpus(monkeypatch, clips_in_group):
+    frontend = Frontend(
+        ("log_mel", "gcc_phat", "phase_diff"), channels=3, n_fft=64, hop=32, n_mels=8, n_lags=9
+    )
+    samples = np.float32(np.random.default_rng(0).normal(0, 0.1, (6, 3, 320)))
+    samples[0, 1] = 0
+    expected = frontend(samples)
+    monkeypatch.setattr(framing, "_GROUP_SAMPLES", clips_in_group * 3 * 10 * 64)
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, cpu, default: default(*x))
+    found = jax.jit(lambda x: Frontend.__call__.__wrapped__(frontend, x))(samples)
+    assert_trees_close(found, expected, atol=1e-4)

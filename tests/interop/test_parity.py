@@ -7,13 +7,15 @@ from numpy.testing import assert_allclose
 
 torch = pytest.importorskip("torch", reason="install the torch extra to compare with PyTorch")
 
-from acoustic_jax.config import load_config
+from acoustic_jax.config import build, load_config
 from acoustic_jax.interop.state_dict import to_state_dict
 from acoustic_jax.losses import matching_loss
 from acoustic_jax.system import System
 from experiments.torch_reference import compare, training
+from experiments.torch_reference.defaults import DEFAULT_MODELS
 from experiments.torch_reference.features import Features
 from experiments.torch_reference.models import build_model
+from tests.helpers import TINY_COUNTER, TINY_TAGGER, random_variables
 from tests.test_losses import case
 
 
@@ -79,3 +81,29 @@ def test_initial_weights_are_drawn_as_in_pytorch(name):
         if theirs.numel() >= 128:
             assert_allclose(abs(ours[key]).max(), theirs.abs().max(), rtol=0.08, err_msg=key)
             assert_allclose(ours[key].std(), theirs.std(), rtol=0.2, err_msg=key)
+
+
+@pytest.mark.parametrize("name", ["counting_default", "scene_default", "events_default"])
+def test_the_default_models_peers_have_their_loss(name):
+    keys = TINY_COUNTER if "counting" in name else TINY_TAGGER | {"model.dropout": 0.0}
+    config, rng = load_config(name, keys), np.random.default_rng(0)
+    system, targets = System.from_config(config, "abcd"), np.eye(4, dtype="f")[:3]
+    variables = random_variables(system)
+    if stats := variables.get("input_stats", {}).get("standardize"):
+        stats["mean"][:], stats["var"][:] = 0, 1
+    shapes = system.frontend.shapes(
+        np.zeros((3, system.frontend.channels, 64 * system.frontend.stride))
+    )
+    features, frames = [rng.standard_normal(x.shape, "f") for x in shapes], np.full(3, 64)
+
+    @jax.jit
+    def ours(variables):
+        outputs, _ = system.apply(variables, features, frames, True, mutable=["batch_stats"])
+        return build(config, "loss")(outputs, targets, frames)["loss"]
+
+    outputs = DEFAULT_MODELS[config.model.name](config, variables["params"])(
+        list(map(torch.tensor, features))
+    )
+    assert_allclose(
+        ours(variables), training.loss(config, outputs, torch.tensor(targets)).item(), 1e-4
+    )

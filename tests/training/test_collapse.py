@@ -3,7 +3,7 @@ import pytest
 
 from acoustic_jax.tasks.counting.loss import CountingLoss
 from acoustic_jax.tasks.scenes.task import SceneLoss
-from acoustic_jax.training.collapse import constant_score, risen_losses, symptoms
+from acoustic_jax.training.collapse import constant_classes, constant_score, risen_losses, symptoms
 from tests.helpers import TINY_FRAMECNN, make_system, train
 
 SCENES = make_system("scene_framecnn").task
@@ -73,3 +73,14 @@ def test_train_ends_with_a_warning(tones, tmp_path, caplog, collapses):
     spoilt = {"optimizer.learning_rate": 30.0, "data.val_fraction": 0.3} if collapses else {}
     train("scene_framecnn:small", tones, tmp_path, TINY_FRAMECNN | {"train.epochs": 15} | spoilt)
     assert ("may have collapsed" in caplog.text) == collapses
+
+
+def test_one_class_with_a_constant_score_is_named():
+    rng = np.random.default_rng(0)
+    scores, targets = rng.random((2, 30, len(SCENES.classes)))
+    assert constant_classes(SCENES, scores, targets) == {}
+    scores[:, :2], targets[:, 0] = 0, 0  # The first class is rightly constant.
+    found = constant_classes(SCENES, scores, targets)
+    assert found == {"constant_classes": SCENES.classes[1]}
+    rows = [row | {f"val/{k}": x for k, x in found.items()} for row in history([2, 1, 0.5])]
+    assert f"same score for {SCENES.classes[1]}." in symptoms(SCENES, SceneLoss(), rows, 3)[0]

@@ -13,6 +13,7 @@ import pytest
 
 from acoustic_jax.runs import checkpoints
 from acoustic_jax.runs.workdir import read_metrics
+from acoustic_jax.training.hosts import bind_address
 from experiments.kills import outcome, run_with_kills, start, wait_for
 from tests.helpers import QUICK, TINY_COUNTER, TINY_CRNN, assert_trees_close, train, variables
 
@@ -32,16 +33,17 @@ def launch(site, tmp_path):
     """Starts both processes on `tmp_path / "run"`, and ends them after the test."""
     processes = []
 
-    def launch(epochs, name="counting_matching", root=site, overrides=MATCHING):
+    def launch(epochs, name="counting_matching", root=site, overrides=MATCHING, leader=0):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             peers = "--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", 2
-        words = arguments(name, root, overrides | {"train.epochs": epochs})
-        for number in 0, 1:
-            # The second never touches its workdir, so hosts need not share one.
-            own = "--process-id", number, "--workdir", tmp_path / ("run", "unused")[number]
+        for number in leader, 1 - leader:
+            # The other never touches its workdir or the audio, so hosts need not share them.
+            own_root, workdir = (root, "run") if number == leader else (tmp_path / "none", "unused")
+            words = arguments(name, own_root, overrides | {"train.epochs": epochs})
+            own = "--process-id", number, "--workdir", tmp_path / workdir
             environment = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
-            log = tmp_path / f"log{number}"
+            log = tmp_path / f"log{int(number != leader)}"
             processes.append(start(["train", *words, *peers, *own], log, environment))
         return processes
 
@@ -71,7 +73,8 @@ def assert_same_metrics(workdir, expected):
 
 
 def test_two_processes_train_as_one_and_one_resumes_them(site, alone, launch, tmp_path):
-    assert [process.wait(120) for process in launch(1)] == [0, 0], (tmp_path / "log0").read_text()
+    processes = launch(1, leader=1)  # As on a pod where another host than the first has the data.
+    assert [process.wait(120) for process in processes] == [0, 0], (tmp_path / "log0").read_text()
     assert "4 cpu device(s)" in (tmp_path / "log0").read_text()
     assert "Training" not in (tmp_path / "log1").read_text() and not (tmp_path / "unused").exists()
     assert_trees_close(variables(tmp_path / "run"), variables(alone[0]), rtol=1e-3, atol=1e-5)
@@ -139,3 +142,16 @@ def test_a_plain_run_has_no_socket_and_a_failed_write_stops_it(site, tmp_path):
     assert not own & {f"socket:[{line.split()[9]}]" for line in lines}
     assert "File too large" in log.read_text() and "Traceback" not in log.read_text()
     assert jax.tree.leaves(variables(workdir))
+
+
+@pytest.mark.parametrize(
+    ("host", "resolved", "bound"),
+    [
+        ("a", "10.0.0.5", "a:99"),
+        ("a", "127.0.1.1", "[::]:99"),
+        ("localhost", "127.0.0.1", "localhost:99"),
+    ],
+)
+def test_a_coordinator_listens_where_other_hosts_reach_its_name(monkeypatch, host, resolved, bound):
+    monkeypatch.setattr(socket, "gethostbyname", lambda _: resolved)
+    assert bind_address(f"{host}:99") == bound
