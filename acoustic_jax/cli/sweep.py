@@ -8,7 +8,6 @@ import re
 import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 from ml_collections import ConfigDict
@@ -32,6 +31,7 @@ _LONGEST_NAME = 200
 _VALUE = re.compile(r"(?:[^,(\[]|[(\[](?:[^()\[\]]|[(\[][^()\[\]]*[)\]])*[)\]])+")
 
 Point = Mapping[str, str]  # A value for each key of the grid.
+Scores = Mapping[str, float | None]  # Empty for a run that failed.
 
 
 def parse_grid(axes: Sequence[str]) -> list[Point]:
@@ -56,7 +56,7 @@ def _folder_name(point: Point) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME // 2]}-{digest(name)}"
 
 
-def _scores(workdir: Path, best: Checkpoint) -> dict[str, float | None]:
+def _scores(workdir: Path, best: Checkpoint) -> Scores:
     """The validation figures of a run's kept epoch."""
     (row,) = (row for row in read_metrics(workdir) if row["step"] == best.step)
     numbers = {key: x for key, x in row.items() if not isinstance(x, str)}
@@ -64,25 +64,20 @@ def _scores(workdir: Path, best: Checkpoint) -> dict[str, float | None]:
 
 
 def _write_tables(
-    outputs: Sequence[Output],
-    points: Sequence[Point],
-    scores: Sequence[Mapping[str, Any]],
-    headline: str,
+    outputs: Sequence[Output], points: Sequence[Point], scores: Sequence[Scores], headline: str
 ) -> None:
     """Writes each run's scores, then their means over seeds, and prints the main ones of those."""
-    names, keys = (
-        list(dict.fromkeys(itertools.chain(*scores))),
-        [x for x in points[0] if x != "seed"],
-    )
-    runs, settings = (
-        [["workdir", *points[0], *map(label_cell, names)]],
-        collections.defaultdict(list),
-    )
+    names = list(dict.fromkeys(itertools.chain(*scores)))
+    keys = [key for key in points[0] if key != "seed"]
+    runs: list[Sequence[object]] = [["workdir", *points[0], *names]]
+    settings: dict[tuple[str, ...], list[Scores]] = collections.defaultdict(list)
     for point, own in zip(points, scores, strict=True):
         runs.append([_folder_name(point), *map(label_cell, point.values()), *map(own.get, names)])
         settings[tuple(point[key] for key in keys)] += [own] if own else []
-    means = [[*keys, "runs", *(label_cell(f"{x}{end}") for x in names for end in ("", " ±"))]]
-    main, shown = [x for x in names if x.split("/")[1] in ("loss", headline)], []
+
+    columns = (f"{name}{suffix}" for name in names for suffix in ("", " +/-"))
+    means: list[Sequence[object]] = [[*keys, "runs", *columns]]
+    main, shown = [name for name in names if name.split("/")[1] in ("loss", headline)], []
     for values, group in settings.items():
         found = {name: interval(own.get(name) for own in group) for name in names}
         cells = (x for name in names for x in (found[name] or (None, None))[:2])
@@ -114,7 +109,7 @@ def run_sweep(load: Callable[[Point], ConfigDict], axes: Sequence[str], folder: 
         raise UserError(f"{folder}: is a file or a single run; a sweep needs a folder of its own")
     check_outputs(outputs := [Output("sweep", folder / x) for x in ("runs.csv", "means.csv")], ())
 
-    scores: list[dict[str, Any]] = [{} for _ in points]
+    scores: list[Scores] = [{} for _ in points]
     failures: dict[str, list[str]] = {}
     for group in together(configs):
         try:

@@ -6,6 +6,8 @@ import weakref
 
 import numpy as np
 
+_ALIGNMENT = 64  # On a CPU, JAX copies an array unless its address is a multiple of this.
+
 
 class Buffers:
     """A pool of memory for batches. Fresh pages cost more than copying into them does."""
@@ -19,7 +21,8 @@ class Buffers:
         try:
             memory = free.pop()
         except IndexError:
-            memory = np.empty(size, np.uint8)
+            memory = np.empty(size + _ALIGNMENT, np.uint8)
+            memory = memory[-memory.ctypes.data % _ALIGNMENT :][:size]
         # Through a memoryview, as every view must keep this array alive, and not just `memory`.
         array = np.frombuffer(memory.data, dtype)
         weakref.finalize(array, free.append, memory).atexit = False

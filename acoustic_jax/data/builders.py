@@ -4,17 +4,20 @@ import contextlib
 import functools
 import io
 import logging
+import math
+import mmap
 import os
 import secrets
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
 import numpy as np
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm import tqdm
 
 from acoustic_jax import __version__
@@ -30,7 +33,7 @@ from acoustic_jax.io.remote import Copy
 
 log = logging.getLogger(__name__)
 
-_WHOLE = "dataset_info.json"
+_WHOLE, _ARRAYS = "dataset_info.json", "inputs.bin"
 _READERS = ("data/builders", "data/inspection", "io/audio", "io/headers", "io/streams")
 
 
@@ -39,21 +42,12 @@ class _LocalInfo(tfds.core.DatasetInfo):
         """TFDS would ask Google Cloud Storage about the dataset, even with downloads off."""
 
 
-class _UncompressedWriter:
-    """TFDS compresses records, which saves little on audio and is slower than decoding FLAC."""
-
-    def write(self, path: os.PathLike[str], examples: Iterable[tuple[Any, bytes]]) -> None:
-        options = "group_size:1,uncompressed"
-        with contextlib.closing(ArrayRecordWriter(os.fspath(path), options)) as writer:
-            for _, record in examples:
-                writer.write(record)
-
-
 class ClipBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Stores the clips outside the test split in order, in one TFDS split that every fold shares.
 
-    An example has `name`, `target`, and `inputs`: the samples, or each of the frontend's features,
-    as `[channels, time, ...]`. A `GeneratorBasedBuilder` would sort the examples in memory.
+    An example has `name`, `target`, and `inputs`: for the samples or for each of the frontend's
+    features, the offset and the length in time of a `[channels, time, ...]` array in `_ARRAYS`.
+    That file can be mapped into memory, whereas a record is copied several times as it is read.
     """
 
     VERSION = tfds.core.Version("1.0.0")
@@ -72,25 +66,17 @@ class ClipBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         stored = [files[clip.name] for clip in self.stored]
         self.dtype = lossless_dtype(stored)
         self.usual_length = int(np.quantile([file.length for file in stored], 0.9, method="higher"))
+        samples = jax.ShapeDtypeStruct((1, frontend.channels, self.usual_length), self.dtype)
+        self.forms = frontend.shapes(samples) if store_features else (samples,)
         super().__init__(data_dir=data_dir, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:
-        samples = np.zeros((1, self.frontend.channels, self.usual_length), self.dtype)
-        arrays: Any = self.frontend.shapes(samples) if self.store_features else (samples,)
-        inputs = {
-            str(index): tfds.features.Tensor(
-                shape=(x.shape[1], None, *x.shape[3:]), dtype=np.dtype(x.dtype), encoding="bytes"
-            )
-            for index, x in enumerate(arrays)
-        }
+        inputs = tfds.features.Tensor(shape=(len(self.forms), 2), dtype=np.int64)
         target = tfds.features.Tensor(shape=(len(self.corpus.classes),), dtype=np.float32)
         features = {"name": tfds.features.Text(), "target": target, "inputs": inputs}
         return _LocalInfo(
             builder=self, description=self.__doc__, features=tfds.features.FeaturesDict(features)
         )
-
-    def _example_writer(self) -> Any:
-        return _UncompressedWriter()
 
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Any]]:
         return {"clips": [self._examples]}
@@ -112,20 +98,32 @@ class ClipBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
 
     def _examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
         inputs = map_files(self._inputs, tqdm(self.corpus.clips, "Preparing", unit="clip"))
-        for index, arrays in enumerate(filter(None, inputs)):
-            clip = self.stored[index]
-            example = {
-                "name": clip.name,
-                "target": np.array(clip.target, np.float32),
-                "inputs": {str(number): x for number, x in enumerate(arrays)},
-            }
-            yield index, example
-            example.clear()  # TFDS keeps every example of a shard, only to count them.
+        with Path(self.data_path, _ARRAYS).open("wb") as file:
+            for index, arrays in enumerate(filter(None, inputs)):
+                clip, places = self.stored[index], []
+                for x, form in zip(arrays, self.forms, strict=True):
+                    places.append((file.tell(), x.shape[1]))
+                    file.write(np.ascontiguousarray(x, form.dtype))
+                target = np.array(clip.target, np.float32)
+                yield index, {"name": clip.name, "target": target, "inputs": np.array(places)}
 
+    def reader(self) -> Callable[[int], tuple[np.ndarray, ...]]:
+        """Opens the copy now, so that a later rebuild cannot take it from this run."""
+        source = self.as_data_source("clips")
+        source[0]
+        with Path(self.data_path, _ARRAYS).open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
-def _read(source: Any, index: int) -> tuple[np.ndarray, ...]:
-    inputs = source[index]["inputs"]
-    return tuple(inputs[str(number)] for number in range(len(inputs)))
+        def view(form: Any, offset: int, time: int) -> np.ndarray:
+            shape = form.shape[1], time, *form.shape[3:]
+            array = np.frombuffer(mapped, form.dtype, math.prod(shape), offset)
+            # Pages that stayed mapped would count as this process's memory.
+            pages = offset - offset % mmap.PAGESIZE, array.nbytes + offset % mmap.PAGESIZE
+            mapped.madvise(mmap.MADV_WILLNEED, *pages)
+            weakref.finalize(array, mapped.madvise, mmap.MADV_DONTNEED, *pages).atexit = False
+            return array.reshape(shape)
+
+        return lambda index: tuple(map(view, self.forms, *source[index]["inputs"].T.tolist()))
 
 
 def _code_version(frontend: Frontend) -> str:
@@ -179,9 +177,8 @@ def prepare(
             discard(folder)  # Stale and unfinished copies.
             _build(make, folder / version)
         builder = make(folder / version)
-        source = builder.as_data_source("clips")
-        source[0]  # Opens the file now, so that a later rebuild cannot take it from this run.
+        read = builder.reader()
     return {
-        c.name: Record(functools.partial(_read, source, index), files[c.name].length, c.target)
+        c.name: Record(functools.partial(read, index), files[c.name].length, c.target)
         for index, c in enumerate(builder.stored)
     }

@@ -72,8 +72,8 @@ def upload(batcher: Batcher, records: Sequence[Record], mesh: Mesh) -> Resident:
             if store is None:
                 store = jax.tree.map(lambda x: zeros((steps, *x.shape), x.dtype), inputs)
             store = jax.block_until_ready(_write(store, inputs, step))
-    step, row = np.divmod(np.arange(len(records)), batcher.batch_size)
-    slots = zip((record.read for record in records), step * batcher.rows + row, strict=True)
+    number, row = np.divmod(np.arange(len(records)), batcher.batch_size)
+    slots = zip((record.read for record in records), number * batcher.rows + row, strict=True)
     return Resident(store, dict(slots), batcher)
 
 

@@ -125,9 +125,8 @@ class Moments(NamedTuple):
 
 def moments(x: Float[Array, "batch frames *features"], mask: Mask) -> Moments:
     """Returns each feature's moments over the frames that are not padding."""
-    # One pass gives both. Measuring from each clip's middle frame keeps the squares' precision.
-    frames = mask.sum(1)
-    centres = lax.stop_gradient(jax.vmap(lambda clip, n: clip[n // 2])(x, frames))
+    # One pass gives both. Measuring from each clip's first frame keeps the squares' precision.
+    frames, centres = mask.sum(1), lax.stop_gradient(x[:, 0])
     deviations = zero_padding(x - centres[:, None], mask)
     sums, squares = deviations.sum(1), jnp.square(deviations).sum(1)
     counts = frames.astype(x.dtype).reshape(-1, *[1] * (x.ndim - 2))

@@ -108,7 +108,9 @@ def operations(text: str) -> list[Operation]:
 
     def walk(computation: _Computation, runs: int, in_loop: bool) -> Iterator[Operation]:
         for x in computation.values():
-            if x.opcode in _BOOKKEEPING or x.opcode.endswith("-done"):
+            # Of an asynchronous pair, the half that has a kernel's code or a collective's result.
+            collective = _COLLECTIVE.match(x.opcode)
+            if x.opcode in _BOOKKEEPING or x.opcode.endswith("-start" if collective else "-done"):
                 continue
             called = program.get(x.attribute(r"(?:calls|body|to_apply)=%([\w.-]+)"), {})
             source = x.attribute('op_name="(.*?)"').partition("/")[2]
@@ -121,9 +123,9 @@ def operations(text: str) -> list[Operation]:
                 yield Operation("loop", opcode, source, "", trips, moved, in_loop)
             elif x.opcode in ("call", "async-start"):
                 yield from walk(called, runs, in_loop)
-            elif kind := _COLLECTIVE.match(x.opcode):
+            elif collective:
                 moved = runs * _size(x.result)
-                yield Operation("collective", kind[0], source, result, runs, moved, in_loop)
+                yield Operation("collective", collective[0], source, result, runs, moved, in_loop)
             elif opcode != "AllocateBuffer":
                 arrays = [x.result, *(computation[name].result for name in x.operands)]
                 fused = x.opcode in ("fusion", "fusion-start")

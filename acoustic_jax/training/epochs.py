@@ -70,10 +70,9 @@ class _Rounds:
 
         for batches, count in stacked(take()) if self._feed.stacks else ((x, 1) for x in take()):
             calls.append((self._call(batches, count), count))
-            if self._feed.extra:
-                self._call(
-                    [member.feed.extra(self.step) for member in self._members[: len(batches)]], 1
-                )  # type: ignore[misc]
+            feeds = (member.feed for member in self._members[: len(batches)])
+            if extras := [feed.extra(self.step) for feed in feeds if feed.extra]:
+                self._call(extras, 1)
             self.step += count
         jax.block_until_ready(calls if wait else [earlier[1] for earlier in self._unread])
         times = {"train_seconds": time.perf_counter() - began, "input_wait_seconds": waited}

@@ -101,7 +101,7 @@ def test_a_sweep_leaves_ordinary_runs_and_survives_one_that_diverges(
     good, failed = read_csv(tmp_path / "means.csv")
     assert (good["runs"], failed["runs"], failed["val/loss"]) == ("2", "0", "")
     assert float(good["val/loss"]) == pytest.approx(np.mean(losses))
-    assert float(good["val/loss ±"]) == pytest.approx(12.706 * np.ptp(losses) / 2, rel=1e-4)
+    assert float(good["val/loss +/-"]) == pytest.approx(12.706 * np.ptp(losses) / 2, rel=1e-4)
 
     shutil.rmtree(folders[0])  # The other is not trained again, and this one trains alone.
     text = run(*command, "--over", "seed=0,1", "--over", f"{RATE}=0.01")
