@@ -75,11 +75,29 @@ def _sums(y: Array, dtype: Any) -> Float[Array, "batch 2 filters"]:
     return jnp.stack([y.sum((1, 2)), jnp.square(y).sum((1, 2))], 1)
 
 
-def _convolve(dtype: str, x: Array, kernel: Array) -> Array:
-    padding, layouts = [(len(kernel) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(
-        x.astype(dtype), kernel.astype(dtype), (2, 2), padding, dimension_numbers=layouts
+def _strided(x: Array, kernel: Array) -> Array:
+    padding, layouts = (
+        [(_halved(taps) - 1,) * 2 for taps in kernel.shape[:2]],
+        ("NHWC", "HWIO", "NHWC"),
     )
+    return lax.conv_general_dilated(
+        x, kernel.astype(x.dtype), (2, 2), padding, dimension_numbers=layouts
+    )
+
+
+_convolve = jax.custom_jvp(_strided)
+
+
+@_convolve.defjvp
+def _convolve_tangent(inputs: Any, tangents: Any) -> tuple[Array, Array]:
+    """Along an axis of even size the kernel's tangent gets one more tap, which is zero.
+
+    Its gradient then needs equal padding on both sides. Otherwise XLA would pad a copy of `x`.
+    """
+    (x, kernel), (dx, d_kernel) = inputs, tangents
+    extra = [(0, 1 - size % 2) for size in x.shape[1:3]]
+    by_kernel = _strided(x, jnp.pad(d_kernel, [*extra, (0, 0), (0, 0)]))
+    return _convolve(x, kernel), _strided(dx, kernel) + by_kernel
 
 
 def _convolve_folded(dtype: str, x: Array, frames: Array, weights: Weights) -> Array:
@@ -105,7 +123,7 @@ def _convolve_folded(dtype: str, x: Array, frames: Array, weights: Weights) -> A
     excess = jnp.einsum("nri,ibf->nrbf", outside, by_tap, precision="highest").astype(dtype)
     # Without the barriers, XLA would give each convolution one more array of its size to read.
     z = lax.optimization_barrier(
-        _convolve(dtype, lax.optimization_barrier(x), kernel * norm.scale[:, None])
+        _convolve(lax.optimization_barrier(x.astype(dtype)), kernel * norm.scale[:, None])
     )
     edges = z.at[np.arange(len(x))[:, None], jnp.concatenate([first, last], 1)]
     return edges.add(-excess, mode="drop", wrap_negative_indices=False) + (bias + by_tap.sum(0))
@@ -117,7 +135,7 @@ def _whole(dtype: str, x: Array, frames: Array, weights: Weights) -> tuple[Array
         z = _convolve_folded(dtype, x, frames, weights)
     else:
         x = _normalised(dtype, x, frame_mask(frames, x.shape[1]), norm)
-        z = _convolve(dtype, x, kernel) + bias
+        z = _convolve(x, kernel) + bias
     y = _masked_relu(z.astype(dtype), frame_mask(_halved(frames), z.shape[1]))
     return y, _sums(y, bias.dtype)
 

@@ -19,6 +19,7 @@ from acoustic_jax.models.layers import (
     frame_mask,
     matmul,
     uniform,
+    widened,
     zero_padding,
 )
 
@@ -104,11 +105,14 @@ class FrameCNN(nn.Module):
             trunk = nn.relu(x), frames
             x, frames = _pool(*trunk)
 
-        x = _summarise(x, frame_mask(frames, x.shape[1]))
+        x = _summarise(widened(x), frame_mask(frames, x.shape[1]))
         for index in range(2):
             x = nn.relu(Dense(self.hidden, self.dtype, name=f"dense_{index}")(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        outputs = {"clip_logits": Dense(self.num_outputs, name="clip_head")(x), "embedding": x}
+        outputs = {
+            "clip_logits": Dense(self.num_outputs, name="clip_head")(x),
+            "embedding": widened(x),
+        }
         if self.frame_branch:
             outputs["frame_logits"] = self._frame_logits(*trunk, size, train)
         return outputs

@@ -26,9 +26,14 @@ def zero_padding(x: Float[Array, "batch frames ..."], mask: Mask) -> Array:
     return jnp.where(mask.reshape(mask.shape + (1,) * (x.ndim - 2)), x, 0)
 
 
+def widened(x: Array) -> Array:
+    """Returns bfloat16 activations as float32, for sums and for a model's outputs."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
 def mean_over_frames(x: Float[Array, "batch frames features"], mask: Mask) -> Array:
     """Returns each clip's mean over its real frames, or zeros for a row of padding."""
-    return zero_padding(x, mask).sum(1) / jnp.maximum(mask.sum(1, keepdims=True), 1)
+    return zero_padding(widened(x), mask).sum(1) / jnp.maximum(mask.sum(1, keepdims=True), 1)
 
 
 def uniform(fan_in: int, offset: float = 0.0) -> Callable[[Array, tuple[int, ...]], Array]:
@@ -40,14 +45,14 @@ def uniform(fan_in: int, offset: float = 0.0) -> Callable[[Array, tuple[int, ...
 def matmul(x: Float[Array, "*rows n"], matrix: Float[Array, "n m"], dtype: str) -> Array:
     """Computes `x @ matrix` in `dtype`. Flattening the rows avoids copies in the gradient."""
     product = x.reshape(-1, x.shape[-1]).astype(dtype) @ matrix.astype(dtype)
-    return product.astype(x.dtype).reshape(*x.shape[:-1], -1)
+    return product.reshape(*x.shape[:-1], -1)
 
 
 class Dense(nn.Module):
     """A linear layer. `fan_in` overrides its initialisers' fan-in; `offset` shifts the bias's."""
 
     features: int
-    dtype: str | None = None  # The matrix product's dtype; by default, that of the inputs.
+    dtype: str | None = None  # That of the product and the outputs; by default, the weights'.
     fan_in: int | None = None
     offset: float = 0.0
     zero_bias: bool = False
@@ -58,7 +63,8 @@ class Dense(nn.Module):
         kernel = self.param("kernel", uniform(fan_in), (x.shape[-1], self.features))
         init: Any = nn.initializers.zeros if self.zero_bias else uniform(fan_in, self.offset)
         bias = self.param("bias", init, (self.features,))
-        return matmul(x, kernel, self.dtype or x.dtype.name) + bias
+        dtype = self.dtype or kernel.dtype.name
+        return (matmul(x, kernel, dtype) + bias).astype(dtype)
 
 
 class Conv1D(nn.Module):
@@ -81,13 +87,13 @@ class Conv1D(nn.Module):
                 *(x.astype(self.dtype), kernel.astype(self.dtype), (1,), [padding]),
                 rhs_dilation=(self.dilation,),
                 dimension_numbers=("NHC", "HIO", "NHC"),
-            ).astype(x.dtype)
+            )
 
         def by_products(x: Array, kernel: Array) -> Array:
             """Convolves by matrix products, whose gradients are far faster on a CPU."""
             x = jnp.pad(x, [(0, 0), padding, (0, 0)])
-            if (self.width, self.dilation, self.dtype) == (winograd.WIDTH, 1, x.dtype.name):
-                return winograd.correlate(x, kernel)
+            if (self.width, self.dilation, self.dtype) == (winograd.WIDTH, 1, kernel.dtype.name):
+                return winograd.correlate(x.astype(self.dtype), kernel)
             frames = x.shape[1] - (self.width - 1) * self.dilation
             taps = [x[:, tap * self.dilation :][:, :frames] for tap in range(self.width)]
             return matmul(jnp.concatenate(taps, -1), kernel.reshape(fan_in, -1), self.dtype)
@@ -125,6 +131,7 @@ class Moments(NamedTuple):
 
 def moments(x: Float[Array, "batch frames *features"], mask: Mask) -> Moments:
     """Returns each feature's moments over the frames that are not padding."""
+    x = widened(x)
     # One pass gives both. Measuring from each clip's first frame keeps the squares' precision.
     frames, centres = mask.sum(1), lax.stop_gradient(x[:, 0])
     deviations = zero_padding(x - centres[:, None], mask)
@@ -178,7 +185,7 @@ class BatchNorm(nn.Module):
     def __call__(
         self, x: Float[Array, "batch frames features"], mask: Mask, *, train: bool
     ) -> Array:
-        return zero_padding(self.affine(moments(x, mask), train=train)(x), mask)
+        return zero_padding(self.affine(moments(x, mask), train=train)(x), mask).astype(x.dtype)
 
 
 class Standardize(nn.Module):

@@ -24,5 +24,8 @@ def dropout(default: float) -> Any:
 
 def dtype() -> Any:
     """A key for the precision of a model's products."""
-    doc = "For convolutions and hidden dense layers. Weights, norms, GRUs and heads stay float32."
+    doc = (
+        "For convolutions, hidden dense layers and the activations between them. Weights, "
+        "statistics, GRUs and heads stay float32."
+    )
     return option("float32", doc, choices=("float32", "bfloat16"))

@@ -1,9 +1,13 @@
+import re
+
 import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 
+from acoustic_jax.config import shipped_configs
 from acoustic_jax.models.framecnn import FrameCNN
 from acoustic_jax.models.layers import BatchNorm, frame_mask
 from tests.helpers import (
@@ -168,3 +172,22 @@ def test_bfloat16_is_near_float32(name):
     ]
     assert scores[1].dtype == np.float32
     assert 0 < abs(scores[1] / scores[0] - 1).max() < 0.03
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_bfloat16_stays_between_layers_and_out_of_the_outputs(name):
+    system = make_system(name, {"model.dtype": "bfloat16"})
+    features = system.frontend.shapes(np.zeros((2, system.frontend.channels, 50_000), np.float32))
+    outputs, seen = jax.eval_shape(
+        lambda *x: system.apply(*x, np.ones(2, int), capture_intermediates=True, mutable=True),
+        *(system.variable_shapes(), features),
+    )
+    assert {x.dtype.name for x in outputs.values()} <= {"float32", "bool"}
+    hidden = re.compile(r"(conv|dense|upsample|mix)(_\d+)?|(dense|upsample)_norm_\d+")
+    layers = flatten_dict(seen["intermediates"])
+    kinds = [
+        jax.tree.leaves(x)[0].dtype
+        for path, x in layers.items()
+        if hidden.fullmatch(("", *path)[-2])
+    ]
+    assert kinds and set(kinds) == {np.dtype("bfloat16")}
