@@ -23,7 +23,7 @@ from acoustic_jax.features.frontend import Frontend
 from acoustic_jax.io.parallel import map_files
 
 _USUAL_EVENTS = 160  # A clip's events are padded to this many; more cause a recompilation.
-_BATCHES_AHEAD = min(max(2, (os.cpu_count() or 1) // 8), 8)  # Each is read by up to 16 threads.
+_BATCHES_AHEAD = min(max(2, (os.cpu_count() or 1) // 8), 4)  # Each is read by up to 16 threads.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,7 @@ from acoustic_jax.data.resident import with_inputs
 from acoustic_jax.training.steps import Learner, State, update
 
 MAX_STEPS = 16  # In one call.
-_STEP_OVER_FEATURES = 6  # A shipped model's step takes at most this many times its features' bytes.
+_STEP_OVER_FEATURES = 24  # FrameCNN's step takes about this many times its features' bytes.
 
 Batches = Sequence[Batch]  # One step's batch for each run, or one that they all share.
 

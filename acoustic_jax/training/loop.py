@@ -127,6 +127,8 @@ def _begin(
     claims = [
         on_leader(functools.partial(x.claim, run)) for x, run in zip(stores, records, strict=True)
     ]
+    if len({_position(claim) for claim in claims}) > 1:
+        raise UserError(f"{stores[0].name}: another command has just trained here; start again")
     if on_leader(lambda: feed.fits_on_devices(settings)):
         resident = feed.uploaded()
         feeds = tuple(dataclasses.replace(x, resident=resident) for x in feeds)
@@ -184,6 +186,13 @@ def _check_workdir(store: Store, config: ConfigDict, source: Source) -> Progress
     return progress
 
 
+def _position(progress: Progress) -> tuple[int, int]:
+    """The steps and the whole epochs that a run has behind it."""
+    return progress.latest.step if progress.latest else 0, progress.saved[
+        -1
+    ].epoch if progress.saved else 0
+
+
 def _load(
     runs: Sequence[tuple[Store, ConfigDict, Progress]],
     source: Source,
@@ -202,8 +211,8 @@ def _load(
         feed = Feed.from_config(settings, data, mesh)
         # A kill may have left some runs an epoch ahead. And where batches are padded to several
         # lengths, the seed decides which length each step has.
-        lengths, latest = feed.batcher.lengths, progress.latest
-        key = type(latest), latest and latest.step, lengths, config.seed if len(lengths) > 1 else 0
+        lengths = feed.batcher.lengths
+        key = _position(progress), lengths, config.seed if len(lengths) > 1 else 0
         in_step[key].append((store, dataclasses.replace(run, decisions=decisions), feed))
     return in_step.values()
 

@@ -9,7 +9,8 @@ from scipy.special import expit, logit
 
 from acoustic_jax.config import shipped_configs
 from acoustic_jax.models.framecnn import FrameCNN
-from acoustic_jax.models.layers import BatchNorm, frame_mask
+from acoustic_jax.models.gru import GRU
+from acoustic_jax.models.layers import BatchNorm, Conv1D, frame_mask
 from tests.helpers import (
     QUICK,
     TINY_COUNTER,
@@ -191,3 +192,15 @@ def test_bfloat16_stays_between_layers_and_out_of_the_outputs(name):
         if hidden.fullmatch(("", *path)[-2])
     ]
     assert kinds and set(kinds) == {np.dtype("bfloat16")}
+
+
+@pytest.mark.usefixtures("full_precision")
+@pytest.mark.parametrize("layer", [Conv1D(5, 4, 2), Conv1D(5, 3, 4, 4), GRU(4)])
+def test_an_accelerators_form_of_a_layer_is_the_cpus(monkeypatch, layer):
+    x = np.random.default_rng(0).standard_normal((2, 23, 3), "f")
+    variables, found = layer.init(jax.random.key(0), x), []
+    for form in "cpu", "default":
+        monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, f=form, **forms: forms[f](*x))
+        total = jax.value_and_grad(lambda *inputs: (layer.apply(*inputs) ** 2).sum(), (0, 1))
+        found.append(jax.jit(total)(variables, x))
+    assert_trees_close(*found, rtol=1e-4, atol=1e-4)
