@@ -4,6 +4,10 @@ Each folder appears and disappears by a rename, so a kill at any moment leaves o
 Orbax's `CheckpointManager` deletes in place, and would then list a half-deleted checkpoint.
 """
 
+import os
+import pickle
+import subprocess
+import sys
 import threading
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -90,8 +94,30 @@ def best_of(checkpoints: list[Checkpoint]) -> Checkpoint:
     return min(checkpoints, key=lambda checkpoint: (checkpoint.val_loss, checkpoint.step))
 
 
+def _save_in_subprocess(workdir: Path, *arguments: Any) -> None:
+    """Orbax writes NumPy arrays only in JAX's process 0, and elsewhere silently leaves them out."""
+    program = (
+        "import pickle, signal, sys\n"
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"  # A scheduler signals every process.
+        f"from {__name__} import save\n"
+        "save(*pickle.load(sys.stdin.buffer))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", program],
+        input=pickle.dumps((workdir, *arguments)),
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)},
+        capture_output=True,
+        start_new_session=True,  # Out of the reach of Ctrl-C.
+    )
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise UserError(f"{workdir}: the checkpoint cannot be saved: {cause}")
+
+
 def save(workdir: Path, point: Checkpoint | Pause, variables: Variables, opt_state: Any) -> None:
     """Saves NumPy arrays. The optimiser's state is a list, as Optax's names may change."""
+    if jax.process_index():
+        return _save_in_subprocess(workdir, point, variables, jax.tree.leaves(opt_state))
     items = {"variables": variables, "optimizer": jax.tree.leaves(opt_state)}
     notes: Any = {name: value for name, value in point._asdict().items() if name != "step"}
     if (path := _folder(workdir, point)).exists():  # Paused twice at one step.
