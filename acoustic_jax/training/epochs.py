@@ -40,9 +40,7 @@ class _Rounds:
         self._members, self._learner, self._batches = members, learner, batches
         self._feed, latest = members[0].feed, members[0].progress.latest
         self.step = latest.step if latest else 0
-        # On a CPU, runs that take turns are faster than runs under `vmap`.
-        mesh = self._feed.mesh
-        self._room = 0 if mesh.local_devices[0].platform == "cpu" else spare_bytes(mesh)
+        self._room = spare_bytes(self._feed.mesh)
         self._unread: collections.deque[tuple[int, Any, dict[str, float]]] = collections.deque()
 
     def _call(self, batches: Batches, count: int) -> Any:
