@@ -6,9 +6,12 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import optax
+from etils import epy
 
 from acoustic_jax.components import option
+
+with epy.lazy_imports():  # Prediction does not need it.
+    import optax
 
 _ADAM_UPDATE_SIZE = 0.2  # Muon's updates are scaled to this, so that Adam's rates suit it too.
 _MAX_HEAD_OUTPUTS = 4  # Muon takes a kernel with no more outputs than this for an output layer.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
-import optax
+from etils import epy
 from jaxtyping import Array
 
 from acoustic_jax.components import option
@@ -15,6 +15,9 @@ from acoustic_jax.models.layers import frame_mask
 from acoustic_jax.sharding import everywhere
 from acoustic_jax.tasks.counting.timing import timed_losses
 from acoustic_jax.tasks.counting.vehicles import count_variance
+
+with epy.lazy_imports():  # Prediction does not need it.
+    import optax
 
 _DEGREES_OF_FREEDOM = 4  # Of the likelihood, Student's t, whose heavy tails forgive a wrong label.
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import jax
 import numpy as np
-import optax
+from etils import epy
 from jaxtyping import Array
 
 from acoustic_jax.data.corpora.task4 import Task4
@@ -22,6 +22,9 @@ from acoustic_jax.tasks.base import Task
 from acoustic_jax.tasks.decoding import Prediction
 from acoustic_jax.tasks.events.decoding import EventDecoding
 from acoustic_jax.tasks.weak_labels import WeakLabelLoss
+
+with epy.lazy_imports():  # Prediction does not need it.
+    import optax
 
 
 class EventLoss(WeakLabelLoss):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
+from etils import epy
 from jaxtyping import Array
 
 from acoustic_jax.data.corpora.tut import Tut
@@ -23,6 +23,9 @@ from acoustic_jax.models.layers import frame_mask, zero_padding
 from acoustic_jax.tasks.base import Task
 from acoustic_jax.tasks.decoding import Decoding, Prediction
 from acoustic_jax.tasks.weak_labels import WeakLabelLoss
+
+with epy.lazy_imports():  # Prediction does not need it.
+    import optax
 
 
 class SceneLoss(WeakLabelLoss):
