@@ -28,9 +28,8 @@ _ACCELERATOR_BATCH_SAMPLES = 2**26
 _MARGINS_IN_WINDOW = 16  # So overlapping windows repeat an eighth of the work.
 _MAX_PADDING = 0.05  # Of the rows. With the next figure, padding adds at most a quarter in all.
 _SIZES_IN_OCTAVE = 4
-_COMPILING_IN_SAMPLES = (
-    2**26
-)  # A CPU predicts about this many in the time that a new size compiles.
+# A CPU predicts about this many samples in the time that it takes to compile for a new size.
+_COMPILING_IN_SAMPLES = 2**26
 
 
 class _Span(NamedTuple):
@@ -95,24 +94,19 @@ def _rows(windows: int, most: int, devices: int) -> int:
 
 
 def _tightened(plan: list[tuple[int, _Span]], usual: int, channels: int) -> list[tuple[int, _Span]]:
-    """Gives windows a size close to their length, wherever that saves more than it compiles."""
+    """Gives windows a size close to their length, wherever that saves more than it compiles.
 
-    def close(span: _Span) -> int:
-        steps = math.ceil(_SIZES_IN_OCTAVE * math.log2((span.stop - span.start) / usual))
-        return max(span.stop - span.start, math.ceil(usual * 2 ** (steps / _SIZES_IN_OCTAVE)))
-
-    saved = collections.Counter[int]()
+    A recording's windows keep one size, as they must stay together when the plan is sorted.
+    """
+    close, saved = collections.Counter[int](), collections.Counter[int]()
+    for size, (index, start, stop, *_) in plan:
+        steps = math.ceil(_SIZES_IN_OCTAVE * math.log2(max(stop - start, 1) / usual))
+        rounded = math.ceil(usual * 2 ** (steps / _SIZES_IN_OCTAVE))
+        close[index] = max(close[index], stop - start, min(rounded, size))
     for size, span in plan:
-        saved[close(span)] += max(0, size - close(span)) * channels
-    return [
-        (
-            min(size, close(span))
-            if saved[close(span)] > _COMPILING_IN_SAMPLES and not (span.before or span.after)
-            else size,
-            span,
-        )
-        for size, span in plan
-    ]
+        saved[close[span.recording]] += (size - close[span.recording]) * channels
+    worthwhile = {index: n for index, n in close.items() if saved[n] > _COMPILING_IN_SAMPLES}
+    return [(worthwhile.get(span.recording, size), span) for size, span in plan]
 
 
 def _average(members: Sequence[Any]) -> Any:

@@ -22,6 +22,13 @@ def test_much_audio_is_padded_by_at_most_a_quarter(devices):
     assert windows._tightened(plan[:1], minute, 4) == plan[:1]  # Compiling would cost more.
 
 
+def test_a_recordings_windows_stay_together_at_the_edge_of_a_size():
+    halves = (0, 960_000), (960_000, 1_920_001)
+    plan = [(1_920_000, windows._Span(k, *half)) for k in range(100) for half in halves]
+    tight = sorted(windows._tightened(plan, 960_000, 4))
+    assert [span for _, span in tight] == [span for _, span in plan] and tight[0][0] < 1_200_000
+
+
 def test_tight_batches_on_every_device_give_the_scores_of_single_clips(counting_run, monkeypatch):
     predictor, rng = acoustic_jax.load(counting_run), np.random.default_rng(0)
     clips = [
