@@ -238,7 +238,9 @@ def _backward(dtype: str, saved: Any, cotangents: tuple[Array, Array]) -> Any:
         dx = carry[0].at[clip, block.rows].add(d_inputs, mode="drop", wrap_negative_indices=False)
         return dx, jax.tree.map(jnp.add, carry[1], Weights(d_norm, d_kernel, dz.sum((0, 1))))
 
-    zeros = jax.tree.map(jnp.zeros_like, (x, weights))
+    # With a constant zero, XLA may fill these while other layers run, which slows their threads.
+    zero = 0 * d_sums[0, 0, 0]
+    zeros = jax.tree.map(lambda y: jnp.full_like(y, zero), (x, weights))
     dx, d_weights = _over_blocks(x, frames, len(weights.kernel), body, zeros)
     return dx, None, d_weights
 
