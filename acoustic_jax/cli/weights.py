@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -95,7 +94,7 @@ def import_checkpoint(
     try:
         config, classes = _identify(state, settings, config_name, classes)
         system = System.from_config(config := overridden(config, overrides), classes)
-        variables = from_state_dict(system, jax.eval_shape(system.init, jax.random.key(0)), state)
+        variables = from_state_dict(system, system.variable_shapes(), state)
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     except (ArithmeticError, AttributeError, LookupError, ValueError) as error:

@@ -35,11 +35,10 @@ class _Rounds:
     """
 
     def __init__(
-        self, members: Sequence[Member], learner: Learner, batches: Iterator[Batches]
+        self, members: Sequence[Member], learner: Learner, batches: Iterator[Batches], step: int
     ) -> None:
         self._members, self._learner, self._batches = members, learner, batches
-        self._feed, latest = members[0].feed, members[0].progress.latest
-        self.step = latest.step if latest else 0
+        self._feed, self.step = members[0].feed, step
         self._room = spare_bytes(self._feed.mesh)
         self._unread: collections.deque[tuple[int, Any, dict[str, float]]] = collections.deque()
 
@@ -129,7 +128,7 @@ def fit(members: Sequence[Member], learner: Learner) -> None:
             stack.enter_context(member.feed.training_batches(member.config, start))
             for member in (members[:1] if one_order else members)
         ]
-        rounds = _Rounds(members, learner, zip(*streams, strict=True))
+        rounds = _Rounds(members, learner, zip(*streams, strict=True), start)
         profiled = range(first := start + _STEPS_BEFORE_PROFILE, first + train.profile_steps)
         options = {"unit": "step", "mininterval": 1, "disable": not is_leader(), "initial": start}
         bar = stack.enter_context(tqdm(desc="Training", total=train.epochs * feed.steps, **options))
